@@ -1,0 +1,137 @@
+package instance
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/internal/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/netns"
+	"github.com/hearth-sandbox/hearth/snapshot"
+)
+
+const (
+	partsFile = "parts.json"
+	// patience is how long background work yields before it takes its full share, so that it cannot starve.
+	patience = time.Second
+)
+
+// Priority is how a start competes for the CPU.
+type Priority bool
+
+// Background is for refill; Urgent is for a start that a client waits for.
+const (
+	Background Priority = false
+	Urgent     Priority = true
+)
+
+// Launcher makes the instances of one host.
+type Launcher struct {
+	Runtime   vmm.Runtime
+	Artifacts *snapshot.Store
+	Slots     *netns.Pool
+	Cgroup    cgroup.Group
+	Dir       string
+}
+
+func (l *Launcher) config(name string, p Parts) vmm.Config {
+	cfg := vmm.Config{
+		Shape: p.Shape,
+		Dir:   filepath.Join(l.Dir, name),
+		Kit:   l.Artifacts.Path(snapshot.Kit, p.Kit),
+		Root:  filepath.Join(l.Artifacts.Path(snapshot.Image, p.Image), snapshot.RootFile),
+		Group: l.Cgroup.Child(name),
+	}
+	if p.Slot != "" {
+		cfg.Slot = l.Slots.Open(p.Slot)
+	}
+	return cfg
+}
+
+// Boot starts a machine from nothing and waits for its agent.
+func (l *Launcher) Boot(ctx context.Context, name string, p Parts) (*Instance, error) {
+	return l.start(ctx, name, p, Urgent, l.Runtime.Boot)
+}
+
+// Restore starts a machine from a snapshot and waits for its agent.
+func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, priority Priority) (*Instance, error) {
+	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
+	return l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+		return l.Runtime.Restore(ctx, cfg, from.Dir)
+	})
+}
+
+func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Priority,
+	launch func(context.Context, vmm.Config) (vmm.Machine, error),
+) (_ *Instance, err error) {
+	slot, err := l.Slots.Get()
+	if err != nil {
+		return nil, err
+	}
+	p.Slot = slot.Name()
+	in := l.newInstance(name, p)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, in.Destroy())
+		}
+	}()
+	if err := os.Mkdir(in.cfg.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	parts, _ := json.Marshal(p)
+	if err := os.WriteFile(filepath.Join(in.cfg.Dir, partsFile), parts, 0o600); err != nil {
+		return nil, err
+	}
+	weight := cgroup.Normal
+	if priority == Background {
+		weight = cgroup.Background
+		defer time.AfterFunc(patience, func() { _ = in.Promote() }).Stop()
+	}
+	if err := in.cfg.Group.Create(l.Runtime.Limits(p.Shape), weight); err != nil {
+		return nil, err
+	}
+	machine, err := launch(ctx, in.cfg)
+	if err != nil {
+		return nil, err
+	}
+	in.setMachine(machine)
+	return in, in.AwaitAgent(ctx)
+}
+
+// Recover finds what earlier daemons left. It adopts each instance that is wanted
+// and alive, destroys every other trace, and names the wanted ones that died of OOM.
+func (l *Launcher) Recover(wanted func(name string) bool) (adopted []*Instance, oom []string, err error) {
+	if err := errors.Join(os.MkdirAll(l.Dir, 0o700), l.Cgroup.CreateParent()); err != nil {
+		return nil, nil, err
+	}
+	names := l.Cgroup.Children()
+	entries, err := os.ReadDir(l.Dir)
+	for _, e := range entries {
+		names = append(names, e.Name())
+	}
+	slices.Sort(names)
+	var slots []string
+	for _, name := range slices.Compact(names) {
+		var parts Parts
+		data, _ := os.ReadFile(filepath.Join(l.Dir, name, partsFile))
+		whole := json.Unmarshal(data, &parts) == nil
+		in := l.newInstance(name, parts)
+		if whole && wanted(name) {
+			if machine, err := l.Runtime.Adopt(in.cfg); err == nil {
+				in.setMachine(machine)
+				adopted, slots = append(adopted, in), append(slots, parts.Slot)
+				continue
+			}
+			if in.OOMKilled() {
+				oom = append(oom, name)
+			}
+		}
+		err = errors.Join(err, in.Destroy())
+	}
+	return adopted, oom, errors.Join(err, l.Slots.Collect(slots))
+}

@@ -1,0 +1,128 @@
+// Package sparse copies and checks large files that are mostly holes, such as
+// guest disks and memory, at a cost that follows their data and not their size.
+package sparse
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pageSize = 4096
+	// minHole keeps scattered zero pages from splitting a file into countless extents.
+	minHole = 16 * pageSize
+)
+
+// extents calls fn for each run of data, starting on a page boundary.
+func extents(f *os.File, fn func(start, end int64) error) (size int64, err error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	for end := int64(0); end < info.Size(); {
+		start, err := unix.Seek(int(f.Fd()), end, unix.SEEK_DATA)
+		if err == unix.ENXIO {
+			break
+		}
+		if err == nil {
+			end, err = unix.Seek(int(f.Fd()), start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			end = min((end+pageSize-1)&^(pageSize-1), info.Size())
+			err = fn(start&^(pageSize-1), end)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return info.Size(), nil
+}
+
+// Clone makes an independent copy: a reflink where the file system has them, otherwise a sparse copy.
+func Clone(from, to string, mode os.FileMode) error {
+	src, err := os.OpenFile(from, os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	dst, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) != nil {
+		var size int64
+		size, err = extents(src, func(start, end int64) error {
+			_, srcErr := src.Seek(start, io.SeekStart)
+			_, dstErr := dst.Seek(start, io.SeekStart)
+			_, err := io.CopyN(dst, src, end-start)
+			return cmp.Or(srcErr, dstErr, err)
+		})
+		err = cmp.Or(err, dst.Truncate(size))
+	}
+	return cmp.Or(err, dst.Chmod(mode), dst.Close())
+}
+
+// Share links a file that will never change, so that all users share its page cache, or copies it across file systems.
+func Share(from, to string) error {
+	if os.Link(from, to) == nil {
+		return nil
+	}
+	return Clone(from, to, 0o444)
+}
+
+// Sum is a checksum of the file's content that is the same however its zeros are stored.
+func Sum(path string) (string, error) { return scan(path, os.O_RDONLY) }
+
+// Dig is Sum that also turns runs of zeros into holes.
+func Dig(path string) (string, error) { return scan(path, os.O_RDWR) }
+
+func scan(path string, flag int) (string, error) {
+	f, err := os.OpenFile(path, flag, 0)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	hash := xxhash.New()
+	var number [8]byte
+	writeNumber := func(n int64) {
+		binary.LittleEndian.PutUint64(number[:], uint64(n))
+		_, _ = hash.Write(number[:])
+	}
+	punch := func(start, end int64) {
+		if flag == os.O_RDWR && end-start >= minHole { // where it is unsupported, the zeros just stay
+			_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, end-start)
+		}
+	}
+	buf, zeros := make([]byte, 64*pageSize), make([]byte, pageSize)
+	size, err := extents(f, func(offset, end int64) error {
+		zerosFrom := offset
+		for offset < end {
+			block := buf[:min(int64(len(buf)), end-offset)]
+			if _, err := f.ReadAt(block, offset); err != nil {
+				return err
+			}
+			for len(block) > 0 {
+				page := block[:min(pageSize, len(block))]
+				if !bytes.Equal(page, zeros[:len(page)]) {
+					punch(zerosFrom, offset)
+					zerosFrom = offset + int64(len(page))
+					writeNumber(offset)
+					_, _ = hash.Write(page)
+				}
+				offset += int64(len(page))
+				block = block[len(page):]
+			}
+		}
+		punch(zerosFrom, end)
+		return nil
+	})
+	writeNumber(size)
+	return fmt.Sprintf("xxh64-pages:%016x", hash.Sum64()), err
+}

@@ -1,0 +1,110 @@
+package firecracker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth-sandbox/hearth/internal/sparse"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+)
+
+const (
+	jailID = "vm"
+	// firstUID starts a range that neither distributions nor systemd hand out.
+	firstUID = 0x70000000
+)
+
+func jailRoot(cfg vmm.Config) string { return filepath.Join(cfg.Dir, "firecracker", jailID, "root") }
+
+// jailUID derives the VMM's user from its network namespace's inode number,
+// which the kernel keeps unique across all nodes on the machine.
+func jailUID(cfg vmm.Config) (int, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(cfg.Slot.Path(), &stat)
+	return firstUID + int(stat.Ino&0xffffff), err
+}
+
+// startJail fills the chroot, starts a VMM in it, and waits for its API.
+func startJail(ctx context.Context, cfg vmm.Config, shared map[string]string, makeDisk func(path string) error) (*machine, error) {
+	root := jailRoot(cfg)
+	uid, err := jailUID(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(root, 0o700); err != nil {
+		return nil, err
+	}
+	shared[rootFile] = cfg.Root
+	for name, source := range shared {
+		if err := sparse.Share(source, filepath.Join(root, name)); err != nil {
+			return nil, err
+		}
+	}
+	disk := filepath.Join(root, diskFile)
+	if err := makeDisk(disk); err != nil {
+		return nil, err
+	}
+	if err := os.Chown(disk, uid, uid); err != nil {
+		return nil, err
+	}
+	if err := cfg.Slot.GrantTap(uid); err != nil {
+		return nil, err
+	}
+
+	builder := sdk.NewJailerCommandBuilder().WithID(jailID).WithUID(uid).WithGID(uid).
+		WithNumaNode(-1). // any other value pins the VMM to that node, in a cgroup of the jailer's
+		WithExecFile(cfg.Kit + "/firecracker").WithChrootBaseDir(cfg.Dir).WithNetNS(cfg.Slot.Path()).
+		WithFirecrackerArgs("--api-sock", apiSocket, "--level", "Error")
+	cmd := exec.Command(cfg.Kit+"/jailer", slices.Concat([]string{"--new-pid-ns"}, builder.Args())...)
+	// The serial console is the guest's to flood, so only its end is kept, in memory.
+	console := new(vmm.Tail)
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer r.Close()
+		_, _ = io.Copy(console, r)
+	}()
+	cmd.Stdout, cmd.Stderr = w, w
+	err = vmm.Launch(ctx, cmd, cfg.Group, nil)
+	_ = w.Close()
+	var m *machine
+	if err == nil {
+		m, err = attach(cfg)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("jailer: %w: %s", err, console)
+	}
+	m.console = console
+	if err := m.awaitAPI(ctx); err != nil {
+		m.Close()
+		return nil, m.explain("start", err)
+	}
+	return m, nil
+}
+
+func (m *machine) awaitAPI(ctx context.Context) error {
+	for pause := 250 * time.Microsecond; ; pause = min(pause*3/2, 20*time.Millisecond) {
+		conn, err := m.dialSocket(ctx, apiSocket)
+		if err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-m.Done():
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}

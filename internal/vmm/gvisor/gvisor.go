@@ -1,0 +1,197 @@
+// Package gvisor runs sandboxes under runsc, for machines without hardware virtualization.
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth-sandbox/hearth/internal/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/guestnet"
+	"github.com/hearth-sandbox/hearth/internal/sparse"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/netns"
+)
+
+const (
+	// container is every sandbox's name to runsc; each has a state folder of its own.
+	container = "hearth"
+	// sentryMiB is the user-space kernel's own memory, on top of the guest's.
+	sentryMiB = 96
+)
+
+// Runtime is the vmm.Runtime for gVisor.
+type Runtime struct {
+	Runsc string // with its gvisor-bin folder beside it
+	Agent string
+	// RunDir holds control sockets, so its path must be short.
+	RunDir string
+}
+
+// Name implements vmm.Runtime.
+func (*Runtime) Name() string { return "gvisor" }
+
+// Link implements vmm.Runtime.
+func (*Runtime) Link() netns.Link { return netns.Veth }
+
+// Kit implements vmm.Runtime.
+func (r *Runtime) Kit(_ context.Context, dir string) error {
+	runsc, err := filepath.EvalSymlinks(r.Runsc)
+	if err != nil {
+		return err
+	}
+	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(runsc), "gvisor-bin", "*"))
+	if len(helpers) == 0 {
+		return fmt.Errorf("%s has no gvisor-bin folder beside it, so it is too old or incomplete; run `make setup`", runsc)
+	}
+	err = errors.Join(
+		os.Mkdir(dir+"/gvisor-bin", 0o755),
+		sparse.Clone(runsc, dir+"/runsc", 0o555),
+		sparse.Clone(r.Agent, dir+"/hearth-guest", 0o555),
+	)
+	for _, helper := range helpers {
+		err = errors.Join(err, sparse.Clone(helper, filepath.Join(dir, "gvisor-bin", filepath.Base(helper)), 0o555))
+	}
+	return err
+}
+
+// Limits implements vmm.Runtime. Each guest process costs a few host threads.
+func (*Runtime) Limits(s vmm.Shape) cgroup.Limits {
+	return cgroup.Limits{MilliCPUs: 1000 * s.VCPUs, MemoryMiB: s.MemoryMiB + sentryMiB, PIDs: 8*s.GuestPIDs() + 512}
+}
+
+// Boot implements vmm.Runtime.
+func (r *Runtime) Boot(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+	return r.start(ctx, cfg, "run")
+}
+
+// Restore implements vmm.Runtime.
+func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) (vmm.Machine, error) {
+	return r.start(ctx, cfg, "restore", "--image-path="+snapshot)
+}
+
+func (r *Runtime) start(ctx context.Context, cfg vmm.Config, verb ...string) (vmm.Machine, error) {
+	if err := writeBundle(cfg); err != nil {
+		return nil, err
+	}
+	m := r.machine(cfg)
+	// Standard streams stay on /dev/null, because the sandbox would inherit them.
+	cmd := m.runsc(append(verb, "--detach", "--bundle="+cfg.Dir, "--pid-file="+cfg.Dir+"/pid", container)...)
+	if err := vmm.Launch(ctx, cmd, cfg.Group, func() error { return showGuestMemory(cfg) }); err != nil {
+		return nil, m.explain(verb[0], err)
+	}
+	return r.Adopt(cfg)
+}
+
+// showGuestMemory makes the guest see its own memory size. With cgroups left
+// to Hearth, runsc takes that figure from /proc/meminfo and from nowhere else.
+func showGuestMemory(cfg vmm.Config) error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return err
+	}
+	path := cfg.Dir + "/meminfo"
+	if err := os.WriteFile(path, fmt.Appendf(nil, "MemTotal: %d kB\n", cfg.MemoryMiB<<10), 0o444); err != nil {
+		return err
+	}
+	return unix.Mount(path, "/proc/meminfo", "", unix.MS_BIND, "")
+}
+
+// Adopt implements vmm.Runtime.
+func (r *Runtime) Adopt(cfg vmm.Config) (_ vmm.Machine, err error) {
+	m := r.machine(cfg)
+	m.Process, err = vmm.Watch(cfg.Dir+"/pid", cfg.Group)
+	return m, err
+}
+
+// Release implements vmm.Runtime.
+func (r *Runtime) Release(cfg vmm.Config) error { return os.RemoveAll(r.machine(cfg).state) }
+
+type machine struct {
+	*vmm.Process
+	cfg   vmm.Config
+	state string
+}
+
+func (r *Runtime) machine(cfg vmm.Config) *machine {
+	return &machine{cfg: cfg, state: filepath.Join(r.RunDir, filepath.Base(cfg.Dir))}
+}
+
+func (m *machine) runsc(args ...string) *exec.Cmd {
+	cmd := exec.Command(m.cfg.Kit+"/runsc", append([]string{
+		"--root=" + m.state,
+		"--log=" + m.cfg.Dir + "/runsc.log",
+		"--overlay2=root:dir=" + m.cfg.Dir,
+		"--ignore-cgroups",
+		"--host-settings=ignore",
+		"--gofer-network-namespace=new",
+		"--in-sandbox-cgroup=v2",
+		"--signal-unkillable-policy=linux",
+		"--allow-suid",
+		// Root in a microVM can send any frame, so the slot's firewall expects the same here.
+		"--net-raw", "--allow-packet-socket-write",
+		"--allow-live-tcp-migration=false",
+		// Host paths differ between slots; the snapshot's manifest vouches for the rest.
+		"--restore-spec-validation=ignore",
+	}, args...)...)
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	return cmd
+}
+
+func (m *machine) explain(verb string, err error) error {
+	var tail vmm.Tail
+	log, _ := os.ReadFile(m.cfg.Dir + "/runsc.log")
+	_, _ = tail.Write(log)
+	return fmt.Errorf("runsc %s: %w: %s", verb, err, &tail)
+}
+
+func (m *machine) control(ctx context.Context, args ...string) error {
+	_ = os.Remove(m.cfg.Dir + "/runsc.log")
+	if err := vmm.Launch(ctx, m.runsc(append(args, container)...), m.cfg.Group, nil); err != nil {
+		return m.explain(args[0], err)
+	}
+	return nil
+}
+
+func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
+	return m.cfg.Slot.DialGuest(ctx, guestnet.AgentPort)
+}
+
+// paused reads runsc's own record, which saves starting it just to be refused.
+func (m *machine) paused() bool {
+	files, _ := filepath.Glob(m.state + "/*.state")
+	for _, file := range files {
+		if state, _ := os.ReadFile(file); strings.Contains(string(state), `"status":"paused"`) {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *machine) Pause(ctx context.Context) error {
+	if m.paused() {
+		return nil
+	}
+	return m.control(ctx, "pause")
+}
+
+func (m *machine) Resume(ctx context.Context) error {
+	if !m.paused() {
+		return nil
+	}
+	return m.control(ctx, "resume")
+}
+
+func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	// Without --leave-running, a failed checkpoint would end the sandbox.
+	return m.control(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir)
+}

@@ -1,0 +1,64 @@
+// Package vmm is the seam between Hearth and whatever gives a sandbox its own
+// kernel. Everything above it is the same code on both runtimes.
+package vmm
+
+import (
+	"context"
+	"net"
+
+	"github.com/hearth-sandbox/hearth/internal/cgroup"
+	"github.com/hearth-sandbox/hearth/netns"
+)
+
+// Shape is a sandbox's size. A snapshot restores only at the shape that it was taken at.
+type Shape struct {
+	VCPUs     int `json:"vcpus"`
+	MemoryMiB int `json:"memory_mib"`
+	DiskMiB   int `json:"disk_mib"`
+}
+
+// GuestPIDs is how many processes and threads one command may have. It follows
+// memory so that a fork bomb meets this limit before the memory limit.
+func (s Shape) GuestPIDs() int { return min(s.MemoryMiB/2, 8192) }
+
+// Config is everything that one machine is made of. The caller owns all of it,
+// and ends a machine by destroying its Group.
+type Config struct {
+	Shape
+	Dir   string // private, and on the same file system as the artifacts
+	Kit   string // the runtime's files, as Runtime.Kit laid them out
+	Root  string // the read-only root, an EROFS image
+	Slot  *netns.Slot
+	Group cgroup.Group
+}
+
+// Runtime starts machines.
+type Runtime interface {
+	Name() string
+	Link() netns.Link
+	// Kit copies into dir every program that a machine depends on. A snapshot restores only under its own kit.
+	Kit(ctx context.Context, dir string) error
+	// Limits is the guest's shape plus the runtime's own needs.
+	Limits(Shape) cgroup.Limits
+	Boot(ctx context.Context, cfg Config) (Machine, error)
+	Restore(ctx context.Context, cfg Config, snapshot string) (Machine, error)
+	// Adopt takes over a machine that an earlier daemon started.
+	Adopt(cfg Config) (Machine, error)
+	// Release frees what the runtime keeps outside cfg.Dir, once the machine's processes are gone.
+	Release(cfg Config) error
+}
+
+// Machine is a started guest.
+type Machine interface {
+	// Dial connects to the guest's agent.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Pause and Resume do nothing to a machine that is already in that state.
+	Pause(ctx context.Context) error
+	Resume(ctx context.Context) error
+	// Snapshot writes memory and disk into dir. The machine may be paused or running afterwards.
+	Snapshot(ctx context.Context, dir string) error
+	// Done is closed when the machine has died.
+	Done() <-chan struct{}
+	// Close lets go of the machine and leaves it running.
+	Close()
+}

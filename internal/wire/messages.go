@@ -1,0 +1,126 @@
+// Package wire is the protocol between a host and the agent in a guest.
+//
+// A connection carries one call at a time: a request frame, an optional body,
+// any number of reply frames, and a final result or error. Separate calls use
+// separate connections, so the kernel does the flow control. The agent is
+// frozen into snapshots: fields and operations may be added, never changed.
+package wire
+
+import "time"
+
+// Version rises whenever an operation or field is added.
+const Version = 1
+
+// Op names a call.
+type Op string
+
+// The operations of version 1.
+const (
+	OpHello   Op = "hello"   // → Hello
+	OpPrepare Op = "prepare" // Prepare
+	OpExec    Op = "exec"    // Exec → Command event, output, Command
+	OpAttach  Op = "attach"  // Command, After → as OpExec
+	OpList    Op = "list"    // → []Command
+	OpInput   Op = "input"   // Command, Close, a body
+	OpResize  Op = "resize"  // Command, Terminal
+	OpSignal  Op = "signal"  // Command, Signal
+	OpRead    Op = "read"    // Path → Entry event, data
+	OpWrite   Op = "write"   // Path, Mode, a body → Entry
+	OpStat    Op = "stat"    // Path → Entry
+	OpReadDir Op = "readdir" // Path, Depth → Entry events
+	OpMkdir   Op = "mkdir"   // Path → Entry
+	OpMove    Op = "move"    // Path, To → Entry
+	OpRemove  Op = "remove"  // Path
+	OpTunnel  Op = "tunnel"  // Port → an event, then data both ways
+)
+
+// Request opens a call. Each operation reads only the fields listed beside it.
+type Request struct {
+	Op       Op        `json:"op"`
+	User     string    `json:"user,omitempty"`
+	Prepare  *Prepare  `json:"prepare,omitempty"`
+	Exec     *Exec     `json:"exec,omitempty"`
+	Command  string    `json:"command,omitempty"`
+	After    *uint64   `json:"after,omitempty"`
+	Close    bool      `json:"close,omitempty"`
+	Terminal *Terminal `json:"terminal,omitempty"`
+	Signal   int       `json:"signal,omitempty"`
+	Path     string    `json:"path,omitempty"`
+	To       string    `json:"to,omitempty"`
+	Mode     *uint32   `json:"mode,omitempty"`
+	Depth    int       `json:"depth,omitempty"`
+	Port     int       `json:"port,omitempty"`
+}
+
+// hasBody reports whether the caller goes on sending after the request.
+func (r *Request) hasBody() bool { return r.Op == OpInput || r.Op == OpWrite || r.Op == OpTunnel }
+
+// Hello tells the host what the agent speaks and whether it came up whole.
+type Hello struct {
+	Version int `json:"version"`
+}
+
+// Prepare makes a restored clone its own machine.
+type Prepare struct {
+	Hostname  string    `json:"hostname"`
+	MachineID string    `json:"machine_id"`
+	Entropy   []byte    `json:"entropy"`
+	Now       time.Time `json:"now"`
+}
+
+// Terminal is the size of a pseudo-terminal.
+type Terminal struct {
+	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows"`
+}
+
+// Exec describes a process to start.
+type Exec struct {
+	Argv  []string          `json:"argv,omitempty"`
+	Shell string            `json:"shell,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
+	// BaseEnv is the template's and the sandbox's; unlike Env it is never listed back.
+	BaseEnv    map[string]string `json:"base_env,omitempty"`
+	Cwd        string            `json:"cwd,omitempty"`
+	Stdin      []byte            `json:"stdin,omitempty"`
+	OpenStdin  bool              `json:"open_stdin,omitempty"`
+	Terminal   *Terminal         `json:"terminal,omitempty"`
+	Timeout    time.Duration     `json:"timeout,omitempty"`
+	Background bool              `json:"background,omitempty"`
+	// Unlisted is for the host's own commands.
+	Unlisted bool `json:"unlisted,omitempty"`
+}
+
+// Command is the state of a started process.
+type Command struct {
+	ID        string            `json:"id"`
+	PID       int               `json:"pid"`
+	Argv      []string          `json:"argv,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Cwd       string            `json:"cwd,omitempty"`
+	User      string            `json:"user,omitempty"`
+	Terminal  bool              `json:"terminal,omitempty"`
+	StartedAt time.Time         `json:"started_at"`
+	// Truncated means that the oldest output was gone when this stream began.
+	Truncated bool  `json:"truncated,omitempty"`
+	Exit      *Exit `json:"exit,omitempty"`
+}
+
+// Exit is how a process ended. After a signal, Code is 128 plus its number.
+type Exit struct {
+	Code     int  `json:"code"`
+	Signal   int  `json:"signal,omitempty"`
+	TimedOut bool `json:"timed_out,omitempty"`
+}
+
+// Entry describes a file. For a symbolic link, Target is set and Dir describes what it points to.
+type Entry struct {
+	Path     string    `json:"path"`
+	Dir      bool      `json:"dir,omitempty"`
+	Size     int64     `json:"size"`
+	Mode     uint32    `json:"mode"`
+	Owner    string    `json:"owner"`
+	Group    string    `json:"group"`
+	Modified time.Time `json:"modified"`
+	Target   string    `json:"target,omitempty"`
+}

@@ -1,0 +1,91 @@
+package netns
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth-sandbox/hearth/internal/guestnet"
+)
+
+// Where a guest's traffic lands, whatever address it was sent to.
+const (
+	// ProxyPort receives every TCP connection except DNS.
+	ProxyPort = 3128
+	// DNSPort receives DNS, over UDP and TCP.
+	DNSPort = 53
+)
+
+type rule = []expr.Any
+
+func field(base expr.PayloadBase, offset uint32, want []byte) rule {
+	return rule{
+		&expr.Payload{DestRegister: 1, Base: base, Offset: offset, Len: uint32(len(want))},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: want},
+	}
+}
+
+func be16(n uint16) []byte { return binary.BigEndian.AppendUint16(nil, n) }
+
+func protocol(number byte) rule {
+	return rule{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{number}}}
+}
+
+func redirect(port uint16) rule {
+	return rule{&expr.Immediate{Register: 1, Data: be16(port)}, &expr.Redir{RegisterProtoMin: 1}}
+}
+
+// installFirewall loads the rules into the calling thread's namespace, in one transaction.
+func installFirewall() error {
+	c, err := nftables.New()
+	if err != nil {
+		return err
+	}
+	chain := func(ch *nftables.Chain, rules ...rule) {
+		c.AddChain(ch)
+		for _, r := range rules {
+			c.AddRule(&nftables.Rule{Table: ch.Table, Chain: ch, Exprs: r})
+		}
+	}
+	const link, network = expr.PayloadBaseLLHeader, expr.PayloadBaseNetworkHeader
+	accept := rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop := new(nftables.ChainPolicyDrop)
+
+	// Sources are checked on the device, before connection tracking can learn from a forged frame.
+	// A VLAN tag shows as another EtherType, and so is dropped too.
+	fromGuest := field(link, 6, guestnet.GuestMAC)
+	chain(&nftables.Chain{
+		Table: c.AddTable(&nftables.Table{Name: "hearth", Family: nftables.TableFamilyNetdev}),
+		Name:  "source", Type: nftables.ChainTypeFilter, Device: LinkName, Policy: drop,
+		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter,
+	},
+		slices.Concat(fromGuest, field(link, 12, be16(unix.ETH_P_IP)), field(network, 12, guestnet.GuestIP), accept),
+		slices.Concat(fromGuest, field(link, 12, be16(unix.ETH_P_ARP)),
+			field(network, 8, slices.Concat([]byte(guestnet.GuestMAC), []byte(guestnet.GuestIP))), accept),
+	)
+
+	ip := c.AddTable(&nftables.Table{Name: "hearth", Family: nftables.TableFamilyIPv4})
+	tcp, udp := protocol(unix.IPPROTO_TCP), protocol(unix.IPPROTO_UDP)
+	dns := field(expr.PayloadBaseTransportHeader, 2, be16(DNSPort))
+	// Rejecting rather than dropping makes QUIC clients fall back to TCP at once.
+	chain(&nftables.Chain{
+		Table: ip, Name: "protocols", Type: nftables.ChainTypeFilter, Policy: drop,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRaw,
+	},
+		slices.Concat(tcp, accept),
+		slices.Concat(udp, dns, accept),
+		rule{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: 3}}, // port unreachable
+	)
+	chain(&nftables.Chain{
+		Table: ip, Name: "redirect", Type: nftables.ChainTypeNAT,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
+	},
+		slices.Concat(udp, redirect(DNSPort)),
+		slices.Concat(tcp, dns, redirect(DNSPort)),
+		slices.Concat(tcp, redirect(ProxyPort)),
+	)
+	return c.Flush()
+}

@@ -65,7 +65,7 @@ func (s *Slot) DialGuest(ctx context.Context, port int) (conn net.Conn, err erro
 	return conn, err
 }
 
-// GrantTap lets a VMM that runs as uid, with no capabilities, open the tap.
+// GrantTap lets a VMM that runs as user and group uid, with no capabilities, open the tap.
 func (s *Slot) GrantTap(uid int) error {
 	return s.Do(func() error {
 		fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -78,7 +78,7 @@ func (s *Slot) GrantTap(uid int) error {
 			return err
 		}
 		req.SetUint16(uint16(netlink.TUNTAP_MODE_TAP) | uint16(tapFlags))
-		return errors.Join(unix.IoctlIfreq(fd, unix.TUNSETIFF, req), unix.IoctlSetInt(fd, unix.TUNSETOWNER, uid))
+		return errors.Join(unix.IoctlIfreq(fd, unix.TUNSETIFF, req), unix.IoctlSetInt(fd, unix.TUNSETOWNER, uid), unix.IoctlSetInt(fd, unix.TUNSETGROUP, uid))
 	})
 }
 

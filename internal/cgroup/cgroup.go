@@ -22,9 +22,8 @@ import (
 )
 
 const (
-	mountPoint = "/sys/fs/cgroup"
-	// period is short, so that a guest at its limit stalls briefly and often rather than for long.
-	periodMicros = 50_000
+	mountPoint   = "/sys/fs/cgroup"
+	periodMicros = 100_000
 	killTimeout  = 30 * time.Second
 )
 
@@ -126,26 +125,35 @@ func (g Group) Create(l Limits, weight int) error {
 		return err
 	}
 	memory, quota := int64(l.MemoryMiB)<<20, l.MilliCPUs*periodMicros/1000
-	var err, swapErr error
+	// Burst lets a guest that has been idle spend one period's savings, so short commands are never throttled.
 	if g.v2 {
-		err = errors.Join(
+		return errors.Join(
 			write(g.path("cpu.max"), fmt.Sprint(quota, periodMicros)),
+			optional(write(g.path("cpu.max.burst"), quota)),
 			write(g.path("memory.max"), memory),
+			optional(write(g.path("memory.swap.max"), 0)),
 			write(g.path("memory.oom.group"), 1),
+			write(g.path("pids.max"), l.PIDs),
+			g.SetWeight(weight),
 		)
-		swapErr = write(g.path("memory.swap.max"), 0)
-	} else {
-		err = errors.Join(
-			write(g.path("cpu.cfs_period_us"), periodMicros),
-			write(g.path("cpu.cfs_quota_us"), quota),
-			write(g.path("memory.limit_in_bytes"), memory),
-		)
-		swapErr = write(g.path("memory.memsw.limit_in_bytes"), memory)
 	}
-	if errors.Is(swapErr, fs.ErrNotExist) { // the kernel does not account swap
-		swapErr = nil
+	return errors.Join(
+		write(g.path("cpu.cfs_period_us"), periodMicros),
+		write(g.path("cpu.cfs_quota_us"), quota),
+		optional(write(g.path("cpu.cfs_burst_us"), quota)),
+		write(g.path("memory.limit_in_bytes"), memory),
+		optional(write(g.path("memory.memsw.limit_in_bytes"), memory)),
+		write(g.path("pids.max"), l.PIDs),
+		g.SetWeight(weight),
+	)
+}
+
+// optional forgives a control file that this kernel does not have.
+func optional(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return errors.Join(err, swapErr, write(g.path("pids.max"), l.PIDs), g.SetWeight(weight))
+	return err
 }
 
 // SetWeight sets g's share of a contended CPU.

@@ -42,9 +42,10 @@ type Instance struct {
 	Parts Parts
 	Guest *wire.Client
 
-	launcher *Launcher
-	cfg      vmm.Config
-	destroy  func() error
+	launcher  *Launcher
+	cfg       vmm.Config
+	destroy   func() error
+	destroyed chan struct{}
 }
 
 // Slot is the instance's network slot.
@@ -70,9 +71,13 @@ func (in *Instance) Detach(cause error) {
 // Destroy ends the instance and frees its parts, once, whatever state they are in.
 func (in *Instance) Destroy() error { return in.destroy() }
 
+// Destroyed is closed when Destroy is called.
+func (in *Instance) Destroyed() <-chan struct{} { return in.destroyed }
+
 func (l *Launcher) newInstance(name string, parts Parts) *Instance {
-	in := &Instance{Name: name, Parts: parts, launcher: l, cfg: l.config(name, parts)}
+	in := &Instance{Name: name, Parts: parts, launcher: l, cfg: l.config(name, parts), destroyed: make(chan struct{})}
 	in.destroy = sync.OnceValue(func() error {
+		close(in.destroyed)
 		in.Detach(fault.New(fault.NotRunning, "the sandbox has ended"))
 		_ = in.cfg.Group.SetWeight(cgroup.Background)
 		if err := in.cfg.Group.Destroy(); err != nil {

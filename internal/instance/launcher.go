@@ -105,7 +105,7 @@ func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Pri
 
 // Recover finds what earlier daemons left. It adopts each instance that is wanted
 // and alive, destroys every other trace, and names the wanted ones that died of OOM.
-func (l *Launcher) Recover(wanted func(name string) bool) (adopted []*Instance, oom []string, err error) {
+func (l *Launcher) Recover(wanted []string) (adopted []*Instance, oom []string, err error) {
 	if err := errors.Join(os.MkdirAll(l.Dir, 0o700), l.Cgroup.CreateParent()); err != nil {
 		return nil, nil, err
 	}
@@ -121,7 +121,7 @@ func (l *Launcher) Recover(wanted func(name string) bool) (adopted []*Instance, 
 		data, _ := os.ReadFile(filepath.Join(l.Dir, name, partsFile))
 		whole := json.Unmarshal(data, &parts) == nil
 		in := l.newInstance(name, parts)
-		if whole && wanted(name) {
+		if whole && slices.Contains(wanted, name) {
 			if machine, err := l.Runtime.Adopt(in.cfg); err == nil {
 				in.setMachine(machine)
 				adopted, slots = append(adopted, in), append(slots, parts.Slot)

@@ -48,10 +48,12 @@ func (c *Call) begin(request any) error {
 // explain turns a transport error into the reason that the call was cut.
 func (c *Call) explain(err error) error {
 	switch {
-	case err == nil, fault.Is(err, fault.TooLarge):
-		return err
+	case err == nil:
+		return nil
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
+	case fault.From(err).Code != fault.Internal:
+		return err
 	}
 	return fmt.Errorf("%w: %w", c.client.limits.Broken, err)
 }

@@ -62,7 +62,7 @@ func startJail(ctx context.Context, cfg vmm.Config, shared map[string]string, ma
 
 	builder := sdk.NewJailerCommandBuilder().WithID(jailID).WithUID(uid).WithGID(uid).
 		WithNumaNode(-1). // any other value pins the VMM to that node, in a cgroup of the jailer's
-		WithExecFile(cfg.Kit + "/firecracker").WithChrootBaseDir(cfg.Dir).WithNetNS(cfg.Slot.Path()).
+		WithExecFile(cfg.Kit+"/firecracker").WithChrootBaseDir(cfg.Dir).WithNetNS(cfg.Slot.Path()).
 		WithFirecrackerArgs("--api-sock", apiSocket, "--level", "Error")
 	cmd := exec.Command(cfg.Kit+"/jailer", slices.Concat([]string{"--new-pid-ns"}, builder.Args())...)
 	// The serial console is the guest's to flood, so only its end is kept, in memory.

@@ -10,11 +10,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/cavaliergopher/cpio"
@@ -26,33 +23,9 @@ import (
 // drivers are what the guest needs from a kernel that has them as modules.
 var drivers = strings.Fields("virtio_mmio virtio_blk virtio_net vmw_vsock_virtio_transport erofs overlay fuse")
 
-var versionPattern = regexp.MustCompile(`v(\d+)\.(\d+)\.\d+\S*`)
-
-// Version runs a Firecracker binary and refuses one that is too old.
-func Version(ctx context.Context, path string) (string, error) {
-	out, err := exec.CommandContext(ctx, path, "--version").Output()
-	if err != nil {
-		return "", fmt.Errorf("run %s: %w", path, err)
-	}
-	return checkVersion(string(out))
-}
-
-func checkVersion(out string) (string, error) {
-	match := versionPattern.FindStringSubmatch(out)
-	if match == nil {
-		return "", errors.New("firecracker --version printed no version")
-	}
-	major, _ := strconv.Atoi(match[1])
-	minor, _ := strconv.Atoi(match[2])
-	if major < 1 || major == 1 && minor < 17 {
-		return "", fmt.Errorf("firecracker %s is too old; Hearth needs v1.17 or later (in v1.16.1, vsock hangs after a pause)", match[0])
-	}
-	return match[0], nil
-}
-
 // Kit implements vmm.Runtime.
 func (r *Runtime) Kit(ctx context.Context, dir string) error {
-	if _, err := Version(ctx, r.Firecracker); err != nil {
+	if err := Check(ctx, r.Firecracker, r.Jailer); err != nil {
 		return err
 	}
 	kernel, err := r.Kernel(ctx)

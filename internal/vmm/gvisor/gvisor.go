@@ -41,19 +41,33 @@ func (*Runtime) Name() string { return "gvisor" }
 // Link implements vmm.Runtime.
 func (*Runtime) Link() netns.Link { return netns.Veth }
 
+// Check says why runsc cannot be used, if it cannot.
+func Check(runsc string) error {
+	_, err := findHelpers(runsc)
+	return err
+}
+
+func findHelpers(runsc string) ([]string, error) {
+	real, err := filepath.EvalSymlinks(runsc)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not installed; run `make setup`", runsc)
+	}
+	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(real), "gvisor-bin", "*"))
+	if len(helpers) == 0 {
+		return nil, fmt.Errorf("%s has no gvisor-bin folder beside it, so it is too old or incomplete; run `make setup`", real)
+	}
+	return helpers, nil
+}
+
 // Kit implements vmm.Runtime.
 func (r *Runtime) Kit(_ context.Context, dir string) error {
-	runsc, err := filepath.EvalSymlinks(r.Runsc)
+	helpers, err := findHelpers(r.Runsc)
 	if err != nil {
 		return err
 	}
-	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(runsc), "gvisor-bin", "*"))
-	if len(helpers) == 0 {
-		return fmt.Errorf("%s has no gvisor-bin folder beside it, so it is too old or incomplete; run `make setup`", runsc)
-	}
 	err = errors.Join(
 		os.Mkdir(dir+"/gvisor-bin", 0o755),
-		sparse.Clone(runsc, dir+"/runsc", 0o555),
+		sparse.Clone(r.Runsc, dir+"/runsc", 0o555),
 		sparse.Clone(r.Agent, dir+"/hearth-guest", 0o555),
 	)
 	for _, helper := range helpers {

@@ -1,0 +1,25 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    errcheck:
+      exclude-functions: [golang.org/x/sys/unix.Close, (io.Closer).Close]
+    errorlint:
+      # System calls and io.EOF are never wrapped where they are compared.
+      comparison: false
+    revive:
+      rules:
+        - {name: exported}
+        - {name: package-comments}
+        - {name: context-as-argument}
+        - {name: indent-error-flow}
+        - {name: unused-parameter}
+        - {name: var-naming}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/hearth-sandbox]

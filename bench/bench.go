@@ -1,0 +1,203 @@
+// Package bench measures a Hearth through its public API. docs/benchmarks.md gives the method.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+)
+
+const (
+	template    = "base"
+	poolTimeout = 10 * time.Minute
+)
+
+// Options describes a run.
+type Options struct {
+	Creates int
+	Rate    float64
+	Pool    int
+	// Samples is the size of the rows that take long.
+	Samples int
+	// Runc and Runsc are local programs, for the cold-start baselines.
+	Runc, Runsc string
+	// Progress, if set, is told of each step.
+	Progress func(step string)
+}
+
+type run struct {
+	Options
+	c      *client.Client
+	report Report
+	series []*series
+}
+
+func (r *run) row(name string) *series {
+	s := &series{row: Row{Name: name}}
+	r.series = append(r.series, s)
+	return s
+}
+
+// Run needs the operator's key. It resizes the base pool, and puts it back afterwards.
+func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error) {
+	if o.Creates < 1 || o.Rate <= 0 || o.Pool < 1 || o.Samples < 1 {
+		return nil, errors.New("creates, rate, pool and samples must all be positive")
+	}
+	before, err := c.Pool(ctx, template, client.Size{})
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		_, restoreErr := c.SetPool(context.WithoutCancel(ctx), template, client.PoolRequest{Min: before.Min, Max: &before.Max})
+		err = errors.Join(err, restoreErr)
+	}()
+	r := &run{Options: o, c: c, report: Report{CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool}}
+	for _, step := range []struct {
+		name string
+		fn   func(context.Context) error
+	}{
+		{fmt.Sprintf("%d creates at %g a second", o.Creates, o.Rate), r.steadyLoad},
+		{"bursts", r.bursts},
+		{"an empty pool", r.emptyPool},
+		{"cold-start baselines", r.baselines},
+	} {
+		if o.Progress != nil {
+			o.Progress(step.name)
+		}
+		if err := errors.Join(step.fn(ctx), ctx.Err()); err != nil {
+			return nil, fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	for _, s := range r.series {
+		r.report.Rows = append(r.report.Rows, s.summary())
+	}
+	return &r.report, nil
+}
+
+// fill returns once the pool holds at least size sandboxes, or none if size is zero.
+func (r *run) fill(ctx context.Context, size int) error {
+	ctx, cancel := context.WithTimeout(ctx, poolTimeout)
+	defer cancel()
+	pool, err := r.c.SetPool(ctx, template, client.PoolRequest{Min: size})
+	for err == nil && (pool.Ready < size || size == 0 && pool.Ready > 0) {
+		if !loop.Sleep(ctx, 100*time.Millisecond) {
+			return fmt.Errorf("the pool holds %d of %d sandboxes: %w", pool.Ready, size, ctx.Err())
+		}
+		pool, err = r.c.Pool(ctx, template, client.Size{})
+	}
+	loop.Sleep(ctx, 300*time.Millisecond) // the last restore's or teardown's wake
+	return err
+}
+
+func (r *run) echo(ctx context.Context, id string) error {
+	result, err := r.c.Run(ctx, id, client.CommandRequest{Argv: []string{"/bin/echo", "hello"}})
+	if err == nil && (*result.ExitCode != 0 || result.Stdout != "hello\n") {
+		err = fmt.Errorf("/bin/echo exited with %d and printed %q", *result.ExitCode, result.Stdout)
+	}
+	return err
+}
+
+func (r *run) create(ctx context.Context, into *series, req client.CreateRequest) (sb *client.Sandbox, err error) {
+	err = into.time(func() error {
+		sb, err = r.c.Create(ctx, req)
+		return err
+	})
+	return sb, err
+}
+
+func (r *run) discard(ctx context.Context, sb *client.Sandbox) {
+	if sb != nil {
+		_ = r.c.Delete(context.WithoutCancel(ctx), sb.ID) // its timeout is the fallback
+	}
+}
+
+// arrivals calls fn on a fixed schedule, each time in its own goroutine, so a slow reply delays no later sample.
+func (r *run) arrivals(ctx context.Context, wg *sync.WaitGroup, start time.Time, count int, offset float64, fn func(i int)) {
+	wg.Go(func() {
+		for i := range count {
+			due := start.Add(time.Duration((float64(i) + offset) / r.Rate * float64(time.Second)))
+			if !loop.Sleep(ctx, time.Until(due)) {
+				return
+			}
+			wg.Go(func() { fn(i) })
+		}
+	})
+}
+
+// steadyLoad takes the floor and the steady command between the creates, so that all share one machine state.
+func (r *run) steadyLoad(ctx context.Context) error {
+	floor, create, first, steady := r.row("floor"), r.row("create"), r.row("first_command"), r.row("steady_command")
+	used, err := r.c.Create(ctx, client.CreateRequest{TimeoutSeconds: new(int(float64(r.Creates)/r.Rate + 2*poolTimeout.Seconds()))})
+	if err != nil {
+		return err
+	}
+	defer r.discard(ctx, used)
+	r.report.Runtime = used.Runtime
+	if err := errors.Join(r.echo(ctx, used.ID), r.fill(ctx, r.Pool)); err != nil {
+		return err
+	}
+	var wg sync.WaitGroup
+	var hits atomic.Int64
+	start := time.Now()
+	r.arrivals(ctx, &wg, start, r.Creates, 0, func(int) {
+		var sb *client.Sandbox
+		_ = first.time(func() (err error) {
+			if sb, err = r.create(ctx, create, client.CreateRequest{}); err != nil {
+				return err
+			}
+			return r.echo(ctx, sb.ID)
+		})
+		if sb != nil && sb.Source == "warm" {
+			hits.Add(1)
+		}
+		r.discard(ctx, sb)
+	})
+	r.arrivals(ctx, &wg, start, r.Creates, 0.65, func(int) {
+		sample, err := r.c.Floor(ctx)
+		floor.add(time.Duration(cmp.Or(sample, &client.Floor{}).Nanoseconds), err)
+	})
+	r.arrivals(ctx, &wg, start, r.Creates, 0.8, func(int) { _ = steady.time(func() error { return r.echo(ctx, used.ID) }) })
+	wg.Wait()
+	r.report.HitRate = float64(hits.Load()) / float64(r.Creates)
+	return nil
+}
+
+// bursts takes the whole pool at once, often enough for five times Samples.
+func (r *run) bursts(ctx context.Context) error {
+	burst := r.row("burst_create")
+	for taken := 0; taken < 5*r.Samples; taken += r.Pool {
+		if err := r.fill(ctx, r.Pool); err != nil {
+			return err
+		}
+		created := make([]*client.Sandbox, r.Pool)
+		var wg sync.WaitGroup
+		for i := range created {
+			wg.Go(func() { created[i], _ = r.create(ctx, burst, client.CreateRequest{}) })
+		}
+		wg.Wait()
+		for _, sb := range created {
+			r.discard(ctx, sb)
+		}
+	}
+	return nil
+}
+
+func (r *run) emptyPool(ctx context.Context) error {
+	empty := r.row("empty_pool")
+	if err := r.fill(ctx, 0); err != nil {
+		return err
+	}
+	for i := 0; i < r.Samples && loop.Sleep(ctx, 200*time.Millisecond); i++ {
+		sb, _ := r.create(ctx, empty, client.CreateRequest{})
+		r.discard(ctx, sb)
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"text/tabwriter"
+	"time"
+)
+
+// Row summarizes one measure. N counts the successes; every other attempt is in Errors.
+type Row struct {
+	Name       string  `json:"-"`
+	P50        float64 `json:"p50_ms"`
+	P90        float64 `json:"p90_ms"`
+	P99        float64 `json:"p99_ms"`
+	N          int     `json:"n"`
+	Errors     int     `json:"errors"`
+	FirstError string  `json:"first_error,omitempty"`
+}
+
+// Report is one run. In JSON, each row stands under its name beside the other fields.
+type Report struct {
+	Runtime  string  `json:"runtime"`
+	CPUs     int     `json:"client_cpus"`
+	Rate     float64 `json:"rate_per_second"`
+	PoolSize int     `json:"pool_size"`
+	// HitRate is the share of the main run's creates that were warm.
+	HitRate float64 `json:"hit_rate"`
+	Rows    []Row   `json:"-"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (r *Report) MarshalJSON() ([]byte, error) {
+	type plain Report
+	fields := map[string]any{}
+	data, err := json.Marshal((*plain)(r))
+	if err == nil {
+		err = json.Unmarshal(data, &fields)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range r.Rows {
+		fields[row.Name] = row
+	}
+	return json.Marshal(fields)
+}
+
+// Print writes the report as a table.
+func (r *Report) Print(w io.Writer) {
+	fmt.Fprintf(w, "%s, %g creates a second, pool of %d, %.1f%% warm, %d CPUs at the client\n\n", r.Runtime, r.Rate, r.PoolSize, 100*r.HitRate, r.CPUs)
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "\tp50 ms\tp90 ms\tp99 ms\tn\terrors\t")
+	for _, row := range r.Rows {
+		fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.2f\t%d\t%d\t\n", row.Name, row.P50, row.P90, row.P99, row.N, row.Errors)
+	}
+	_ = table.Flush()
+	for _, row := range r.Rows {
+		if row.Errors > 0 {
+			fmt.Fprintf(w, "\n%s: first error: %s\n", row.Name, row.FirstError)
+		}
+	}
+}
+
+// series keeps every sample of one measure.
+type series struct {
+	mu      sync.Mutex
+	row     Row
+	samples []time.Duration
+}
+
+func (s *series) add(took time.Duration, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.samples = append(s.samples, took)
+	} else if s.row.Errors++; s.row.Errors == 1 {
+		s.row.FirstError = err.Error()
+	}
+}
+
+func (s *series) time(fn func() error) error {
+	start := time.Now()
+	err := fn()
+	s.add(time.Since(start), err)
+	return err
+}
+
+// summary uses the nearest rank, so each figure is a sample that really occurred.
+func (s *series) summary() Row {
+	row := s.row
+	if row.N = len(s.samples); row.N == 0 {
+		return row
+	}
+	slices.Sort(s.samples)
+	at := func(percent float64) float64 {
+		return float64(s.samples[int(math.Ceil(percent*float64(row.N)/100))-1].Microseconds()) / 1000
+	}
+	row.P50, row.P90, row.P99 = at(50), at(90), at(99)
+	return row
+}

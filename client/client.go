@@ -1,0 +1,255 @@
+// Package client is the Go client of Hearth's API. A refusal comes back as an *Error.
+package client
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"github.com/hearth-sandbox/hearth/internal/wire"
+)
+
+const (
+	maxIdle     = 256
+	idleTimeout = time.Minute
+	dialTimeout = 10 * time.Second
+	maxReply    = 64 << 20
+	bufferSize  = 32 << 10
+)
+
+// Client is safe for concurrent use. Every call ends when its context does.
+type Client struct {
+	// TLS, if set before the first call, configures https connections.
+	TLS *tls.Config
+
+	base *url.URL
+	key  string
+
+	mu   sync.Mutex
+	idle []*conn
+}
+
+// conn is managed here because fasthttp's own client cannot cancel a call or a stream.
+type conn struct {
+	net.Conn
+	r        *bufio.Reader
+	w        *bufio.Writer
+	lastUsed time.Time
+}
+
+// New returns a client for the server at baseURL.
+func New(baseURL, apiKey string) (*Client, error) {
+	base, err := url.Parse(strings.TrimSuffix(baseURL, "/"))
+	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
+		return nil, fmt.Errorf("%q is not an http or https URL", baseURL)
+	}
+	return &Client{base: base, key: strings.TrimSpace(apiKey)}, nil
+}
+
+// Close drops the idle connections.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cn := range c.idle {
+		_ = cn.Close()
+	}
+	c.idle = nil
+}
+
+func (c *Client) connect(ctx context.Context) (*conn, error) {
+	c.mu.Lock()
+	for len(c.idle) > 0 {
+		cn := c.idle[len(c.idle)-1]
+		c.idle = c.idle[:len(c.idle)-1]
+		if time.Since(cn.lastUsed) < idleTimeout && !wire.Hungup(cn.Conn) {
+			c.mu.Unlock()
+			return cn, nil
+		}
+		_ = cn.Close()
+	}
+	c.mu.Unlock()
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	dial := dialer.DialContext
+	if c.base.Scheme == "https" {
+		dial = (&tls.Dialer{NetDialer: dialer, Config: c.TLS}).DialContext
+	}
+	raw, err := dial(ctx, "tcp", net.JoinHostPort(c.base.Hostname(), cmp.Or(c.base.Port(), c.base.Scheme)))
+	if err != nil {
+		return nil, err
+	}
+	return &conn{Conn: raw, r: bufio.NewReaderSize(raw, bufferSize), w: bufio.NewWriterSize(raw, bufferSize)}, nil
+}
+
+type request struct {
+	method, path string
+	query        url.Values
+	headers      map[string]string
+	json         any
+	body         io.Reader
+}
+
+// path joins escaped segments under /v1.
+func path(segments ...string) string {
+	p := "/v1"
+	for _, s := range segments {
+		p += "/" + url.PathEscape(s)
+	}
+	return p
+}
+
+// params builds a query from pairs, leaving out empty values.
+func params(pairs ...string) url.Values {
+	values := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			values.Add(pairs[i], pairs[i+1])
+		}
+	}
+	return values
+}
+
+func (c *Client) write(cn *conn, r request) error {
+	req := fasthttp.AcquireRequest()
+	defer fasthttp.ReleaseRequest(req)
+	req.Header.SetMethod(r.method)
+	req.Header.SetHost(c.base.Host)
+	target := c.base.EscapedPath() + r.path
+	if len(r.query) > 0 {
+		target += "?" + r.query.Encode()
+	}
+	req.Header.SetRequestURI(target)
+	req.Header.Set("Authorization", "Bearer "+c.key)
+	for name, value := range r.headers {
+		if value != "" {
+			req.Header.Set(name, value)
+		}
+	}
+	switch {
+	case r.body != nil:
+		req.SetBodyStream(struct{ io.Reader }{r.body}, -1) // the caller closes it
+	case r.json != nil:
+		body, err := json.Marshal(r.json)
+		if err != nil {
+			return err
+		}
+		req.Header.SetContentType("application/json")
+		req.SetBodyRaw(body)
+	}
+	if err := req.Write(cn.w); err != nil {
+		return err
+	}
+	return cn.w.Flush()
+}
+
+// open returns the body of a successful reply.
+func (c *Client) open(ctx context.Context, r request) (*reply, error) {
+	cn, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rp := &reply{ctx: ctx, client: c, conn: cn, stop: context.AfterFunc(ctx, func() { _ = cn.Close() })}
+	rp.resp.StreamBody = true
+	writeErr := c.write(cn, r)
+	// A server that refuses an upload stops reading it, and its reason is the better error.
+	if _, cut := errors.AsType[*net.OpError](writeErr); writeErr == nil || cut {
+		err = rp.resp.Read(cn.r)
+	} else {
+		err = writeErr
+	}
+	if err != nil {
+		_ = rp.Close()
+		return nil, cmp.Or(context.Cause(ctx), writeErr, fmt.Errorf("read the server's reply: %w", err))
+	}
+	rp.broken = writeErr != nil
+	status := rp.resp.StatusCode()
+	if status < 300 {
+		return rp, nil
+	}
+	defer rp.Close()
+	var failure struct{ Error *Error }
+	if body, _ := io.ReadAll(io.LimitReader(rp, 1<<20)); json.Unmarshal(body, &failure) != nil || failure.Error == nil {
+		failure.Error = &Error{Code: "http", Message: fmt.Sprintf("the server answered %d: %.200s", status, body)}
+	}
+	failure.Error.Status = status
+	return nil, failure.Error
+}
+
+type reply struct {
+	ctx    context.Context
+	client *Client
+	conn   *conn
+	stop   func() bool
+	resp   fasthttp.Response
+
+	ended, broken bool
+}
+
+func (r *reply) Read(p []byte) (int, error) {
+	body := r.resp.BodyStream()
+	if r.ended || body == nil {
+		r.ended = true
+		return 0, io.EOF
+	}
+	n, err := body.Read(p)
+	if r.ended = err == io.EOF; err != nil && !r.ended {
+		err = cmp.Or(context.Cause(r.ctx), err)
+	}
+	return n, err
+}
+
+func (r *reply) Close() error {
+	cn, c := r.conn, r.client
+	if cn == nil {
+		return nil
+	}
+	r.conn = nil
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.stop() && r.ended && !r.broken && !r.resp.ConnectionClose() && len(c.idle) < maxIdle {
+		cn.lastUsed = time.Now()
+		c.idle = append(c.idle, cn)
+		return nil
+	}
+	return cn.Close()
+}
+
+// call makes a request and decodes its JSON reply.
+func call[T any](ctx context.Context, c *Client, r request) (*T, error) {
+	rp, err := c.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer rp.Close()
+	body, err := io.ReadAll(io.LimitReader(rp, maxReply))
+	out := new(T)
+	if err == nil && len(body) > 0 {
+		err = json.Unmarshal(body, out)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *Client) send(ctx context.Context, r request) error {
+	_, err := call[struct{}](ctx, c, r)
+	return err
+}
+
+// IsCode reports whether err is a refusal with that code.
+func IsCode(err error, code string) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Code == code
+}

@@ -1,0 +1,137 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"strconv"
+)
+
+// Run runs a command and returns its exit code and output, or only starts it if req.Background is set.
+func (c *Client) Run(ctx context.Context, sandbox string, req CommandRequest) (*CommandResult, error) {
+	return call[CommandResult](ctx, c, request{method: "POST", path: path("sandboxes", sandbox, "commands"), json: req})
+}
+
+// Commands lists a sandbox's running and recently ended commands.
+func (c *Client) Commands(ctx context.Context, sandbox string) (*CommandList, error) {
+	return call[CommandList](ctx, c, request{method: "GET", path: path("sandboxes", sandbox, "commands")})
+}
+
+func commandRequest(sandbox, command, route string) request {
+	return request{method: "POST", path: path("sandboxes", sandbox, "commands", command, route)}
+}
+
+// Input sends data to a command's standard input or terminal, and then closes it if asked.
+func (c *Client) Input(ctx context.Context, sandbox, command string, data io.Reader, thenClose bool) error {
+	r := commandRequest(sandbox, command, "input")
+	r.body, r.query = data, params("close", strconv.FormatBool(thenClose))
+	return c.send(ctx, r)
+}
+
+// Resize changes the size of a command's terminal.
+func (c *Client) Resize(ctx context.Context, sandbox, command string, size Terminal) error {
+	r := commandRequest(sandbox, command, "resize")
+	r.json = size
+	return c.send(ctx, r)
+}
+
+// Signal signals a command's process group. SIGKILL ends its whole process tree.
+func (c *Client) Signal(ctx context.Context, sandbox, command, signal string) error {
+	r := commandRequest(sandbox, command, "signal")
+	r.json = SignalRequest{Signal: signal}
+	return c.send(ctx, r)
+}
+
+// Output is a piece of what a command wrote.
+type Output struct {
+	// Seq numbers the pieces of a command from 1, and is the event's id.
+	Seq    uint64 `json:"-"`
+	Stderr bool   `json:"-"`
+	Data   []byte `json:"data"`
+}
+
+// Stream is a command's output as it happens. Closing it leaves the command running.
+type Stream struct {
+	Command Command
+	// Exit is set once Next has returned io.EOF.
+	Exit   Exit
+	events *events
+}
+
+// Start runs a command and streams its output.
+func (c *Client) Start(ctx context.Context, sandbox string, req CommandRequest) (*Stream, error) {
+	return c.follow(ctx, request{method: "POST", path: path("sandboxes", sandbox, "commands"), json: req}, "")
+}
+
+// Attach streams a command's output after the piece numbered after. With nil it starts at the oldest that is kept.
+func (c *Client) Attach(ctx context.Context, sandbox, command string, after *uint64) (*Stream, error) {
+	r, lastID := commandRequest(sandbox, command, "events"), ""
+	r.method = "GET"
+	if after != nil {
+		lastID = strconv.FormatUint(*after, 10)
+	}
+	return c.follow(ctx, r, lastID)
+}
+
+func (c *Client) follow(ctx context.Context, r request, lastID string) (*Stream, error) {
+	events, err := c.subscribe(ctx, r, lastID)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{events: events}
+	start, err := events.next()
+	if err == nil {
+		err = json.Unmarshal(start.data, &s.Command)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Next returns the next piece, or io.EOF once the command has ended.
+func (s *Stream) Next() (Output, error) {
+	for s.Exit.ExitCode == nil {
+		e, err := s.events.next()
+		if err != nil {
+			return Output{}, err
+		}
+		switch e.name {
+		case "stdout", "stderr":
+			out := Output{Stderr: e.name == "stderr"}
+			out.Seq, _ = strconv.ParseUint(e.id, 10, 64)
+			err := json.Unmarshal(e.data, &out)
+			return out, err
+		case "exit":
+			if err := json.Unmarshal(e.data, &s.Exit); err != nil {
+				return Output{}, err
+			}
+			s.events.finish()
+		}
+	}
+	return Output{}, io.EOF
+}
+
+// Copy writes all remaining output and returns the exit code.
+func (s *Stream) Copy(stdout, stderr io.Writer) (int, error) {
+	for {
+		out, err := s.Next()
+		if err == io.EOF {
+			return *s.Exit.ExitCode, nil
+		}
+		if err != nil {
+			return 0, err
+		}
+		w := stdout
+		if out.Stderr {
+			w = stderr
+		}
+		if _, err := w.Write(out.Data); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// Close ends the stream.
+func (s *Stream) Close() { _ = s.events.body.Close() }

@@ -1,0 +1,87 @@
+package client
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+)
+
+// Create returns a running sandbox.
+func (c *Client) Create(ctx context.Context, req CreateRequest) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{
+		method: "POST", path: path("sandboxes"), json: req, headers: map[string]string{"Idempotency-Key": req.IdempotencyKey},
+	})
+}
+
+// Get describes a sandbox.
+func (c *Client) Get(ctx context.Context, id string) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{method: "GET", path: path("sandboxes", id)})
+}
+
+// Update changes a sandbox's timeout or metadata.
+func (c *Client) Update(ctx context.Context, id string, req UpdateRequest) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{method: "PATCH", path: path("sandboxes", id), json: req})
+}
+
+// Delete ends a sandbox in any state.
+func (c *Client) Delete(ctx context.Context, id string) error {
+	return c.send(ctx, request{method: "DELETE", path: path("sandboxes", id)})
+}
+
+// ListOptions selects a page of sandboxes. Zero fields select everything.
+type ListOptions struct {
+	State, Template string
+	Metadata        map[string]string
+	Cursor          string
+	Limit           int
+}
+
+// List returns one page of sandboxes.
+func (c *Client) List(ctx context.Context, o ListOptions) (*SandboxList, error) {
+	query := params("state", o.State, "template", o.Template, "cursor", o.Cursor, "limit", number(o.Limit))
+	for key, value := range o.Metadata {
+		query.Add("metadata", key+"="+value)
+	}
+	return call[SandboxList](ctx, c, request{method: "GET", path: path("sandboxes"), query: query})
+}
+
+func number(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
+
+func (s Size) query() url.Values {
+	return params("vcpus", number(s.VCPUs), "memory_mib", number(s.MemoryMiB), "disk_mib", number(s.DiskMiB))
+}
+
+// Pool describes a template's pool at one size.
+func (c *Client) Pool(ctx context.Context, template string, size Size) (*Pool, error) {
+	return call[Pool](ctx, c, request{method: "GET", path: path("pools", template), query: size.query()})
+}
+
+// SetPool sets how many sandboxes of a template each host keeps warm.
+func (c *Client) SetPool(ctx context.Context, template string, req PoolRequest) (*Pool, error) {
+	return call[Pool](ctx, c, request{method: "PUT", path: path("pools", template), json: req})
+}
+
+// Pools lists the pools.
+func (c *Client) Pools(ctx context.Context) (*PoolList, error) {
+	return call[PoolList](ctx, c, request{method: "GET", path: path("pools")})
+}
+
+// Hosts lists the hosts.
+func (c *Client) Hosts(ctx context.Context) (*HostList, error) {
+	return call[HostList](ctx, c, request{method: "GET", path: path("hosts")})
+}
+
+// Floor has the server time the least that a create could cost on its database.
+func (c *Client) Floor(ctx context.Context) (*Floor, error) {
+	return call[Floor](ctx, c, request{method: "POST", path: path("bench", "floor")})
+}
+
+// Ready returns nil once creates can succeed.
+func (c *Client) Ready(ctx context.Context) error {
+	return c.send(ctx, request{method: "GET", path: "/readyz"})
+}

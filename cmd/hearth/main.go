@@ -1,0 +1,19 @@
+// Command hearth is the server and its command-line client.
+package main
+
+import (
+	"os"
+
+	"github.com/hearth-sandbox/hearth/internal/cli"
+)
+
+func main() {
+	root := cli.Root()
+	root.AddCommand(
+		serveCommand("up", "Run the API, a host and a private Postgres on this machine", true, true),
+		serveCommand("api", "Run an API node of a fleet", true, false),
+		serveCommand("host", "Run a host of a fleet", false, true),
+		downCommand(), doctorCommand(), benchCommand(),
+	)
+	os.Exit(cli.Execute(root))
+}

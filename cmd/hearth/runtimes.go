@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/spf13/pflag"
+
+	"github.com/hearth-sandbox/hearth/internal/debian"
+	"github.com/hearth-sandbox/hearth/internal/node"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/internal/vmm/firecracker"
+	"github.com/hearth-sandbox/hearth/internal/vmm/gvisor"
+)
+
+// locate finds a program: where a flag says, beside this one, or on PATH.
+// One that is missing keeps its bare name, so that the error from using it names it.
+func locate(flag, name string) string {
+	self, _ := os.Executable()
+	candidates := []string{filepath.Join(filepath.Dir(self), name), name}
+	if flag != "" {
+		candidates, name = []string{flag}, flag
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			path, _ = filepath.Abs(path)
+			return path
+		}
+	}
+	return name
+}
+
+func programFlags(flags *pflag.FlagSet, o *node.Options) {
+	flags.StringVar(&o.Runtime, "runtime", "auto", "firecracker, gvisor, or auto for Firecracker if it boots and otherwise gVisor")
+	flags.StringVar(&o.Firecracker, "firecracker", "", "the firecracker program (default: beside hearth, or on PATH)")
+	flags.StringVar(&o.Jailer, "jailer", "", "the jailer program (likewise)")
+	flags.StringVar(&o.Runsc, "runsc", "", "the runsc program (likewise)")
+	flags.StringVar(&o.Agent, "guest-agent", "", "the hearth-guest program (likewise)")
+}
+
+func locatePrograms(o *node.Options) {
+	o.Firecracker, o.Jailer = locate(o.Firecracker, "firecracker"), locate(o.Jailer, "jailer")
+	o.Runsc, o.Agent = locate(o.Runsc, "runsc"), locate(o.Agent, "hearth-guest")
+}
+
+func runtimes(o node.Options, runDir string) ([]vmm.Runtime, error) {
+	fc := &firecracker.Runtime{Firecracker: o.Firecracker, Jailer: o.Jailer, Agent: o.Agent, Kernel: debian.Cache{Dir: o.CacheDir, Log: logger}.Kernel}
+	gv := &gvisor.Runtime{Runsc: o.Runsc, Agent: o.Agent, RunDir: runDir}
+	switch o.Runtime {
+	case "auto":
+		return []vmm.Runtime{fc, gv}, nil
+	case fc.Name():
+		return []vmm.Runtime{fc}, nil
+	case gv.Name():
+		return []vmm.Runtime{gv}, nil
+	}
+	return nil, fmt.Errorf("--runtime is %q; it must be auto, firecracker or gvisor", o.Runtime)
+}

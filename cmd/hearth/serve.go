@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/hearth-sandbox/hearth/internal/cli"
+	"github.com/hearth-sandbox/hearth/internal/node"
+)
+
+var (
+	logLevel slog.LevelVar
+	logger   = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &logLevel}))
+)
+
+func serveFlags(f *pflag.FlagSet, o *node.Options) {
+	f.StringVar(&o.Listen, "listen", "", "address for HTTP (default "+node.DefaultListen+", or a free loopback port if that is taken)")
+	f.StringVar(&o.DatabaseURL, "database-url", "", "your own Postgres 14 or later")
+	f.TextVar(&logLevel, "log-level", &logLevel, "debug, info, warn or error")
+	f.DurationVar(&o.Placement.AckTimeout, "ack-timeout", 2*time.Second, "how long a host has to acknowledge a warm sandbox")
+	f.DurationVar(&o.Placement.StartTimeout, "start-timeout", 2*time.Minute, "how long a host has to boot or restore a sandbox")
+	f.IntVar(&o.BaseShape.VCPUs, "default-vcpus", 1, "the base template's vCPUs")
+	f.IntVar(&o.BaseShape.MemoryMiB, "default-memory-mib", 512, "the base template's memory")
+	f.IntVar(&o.BaseShape.DiskMiB, "default-disk-mib", 4096, "the base template's writable disk")
+	if o.API {
+		f.StringVar(&o.AdminKey, "admin-key", "", "the operator's API key (default: made at the first start and kept in the data folder)")
+		f.DurationVar(&o.Placement.CapacityWait, "capacity-wait", 2*time.Second, "how long a create waits for room before a 503")
+		f.IntVar(&o.PoolMin, "pool-min", 4, "warm base sandboxes that each host always keeps")
+		f.IntVar(&o.PoolMax, "pool-max", 32, "warm base sandboxes that each host may grow to")
+	}
+	if o.Host {
+		programFlags(f, o)
+		f.StringVar(&o.CacheDir, "cache-dir", "/var/cache/hearth", "downloads that all nodes on this machine share")
+		f.IntVar(&o.MemoryMiB, "host-memory-mib", 0, "memory for sandboxes (default: the machine's)")
+		f.Float64Var(&o.Overcommit, "overcommit", 4, "how many times that the sandboxes' sizes may add up to")
+		f.DurationVar(&o.PoolIdle, "pool-idle", time.Minute, "how long a grown pool goes unneeded before it shrinks")
+		f.StringVar(&o.PeerListen, "peer-listen", "127.0.0.1:0", "address for API nodes in other processes")
+		f.StringVar(&o.PeerAddress, "peer-address", "", "that address as they see it, if it differs")
+	}
+}
+
+func serveCommand(name, summary string, api, host bool) *cobra.Command {
+	o := node.Options{API: api, Host: host}
+	var demo bool
+	cmd := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs, GroupID: cli.ServerGroup}
+	serveFlags(cmd.Flags(), &o)
+	if api && host {
+		cmd.Flags().BoolVar(&demo, "demo", false, "once ready, run one command in a sandbox and print how long it took")
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		o.DataDir = cli.DataDir(cmd)
+		setMin, setMax := cmd.Flags().Changed("pool-min"), cmd.Flags().Changed("pool-max")
+		if o.SetPool = setMin || setMax; !setMax {
+			o.PoolMax = max(o.PoolMax, o.PoolMin)
+		} else if !setMin {
+			o.PoolMin = min(o.PoolMin, o.PoolMax)
+		}
+		if host {
+			locatePrograms(&o)
+			if _, err := runtimes(o, ""); err != nil {
+				return err
+			}
+		}
+		return serve(cmd, o, demo)
+	}
+	return cmd
+}
+
+func serve(cmd *cobra.Command, o node.Options, demo bool) error {
+	// Ctrl-C means "I am done"; SIGTERM comes from a supervisor that will start another daemon.
+	interrupted, stopInterrupt := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stopInterrupt()
+	ctx, stop := signal.NotifyContext(interrupted, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log pipe must not end the clean-up
+
+	n, err := node.Start(ctx, o, runtimes, logger)
+	if err != nil {
+		return err
+	}
+	logger.Info("ready", "url", n.Info().URL, "runtime", n.Info().Runtime, "node", n.Info().ID)
+	if demo {
+		if err := cli.Demo(ctx, cmd.OutOrStdout(), o.DataDir); err != nil {
+			return errors.Join(err, n.Stop())
+		}
+	}
+	<-ctx.Done()
+	if err := n.Stop(); err != nil || interrupted.Err() == nil || !o.Host {
+		return err
+	}
+	return down(cmd, o.DataDir)
+}
+
+func down(cmd *cobra.Command, dataDir string) error {
+	deleted, err := node.Down(context.Background(), dataDir, runtimes, logger)
+	if err == nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "Hearth is down. Deleted %d running sandboxes; stored data is kept in %s.\n", deleted, dataDir)
+	}
+	return err
+}
+
+func downCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "down", Short: "Stop the node and its sandboxes, and keep its stored data", Args: cobra.NoArgs, GroupID: cli.ServerGroup,
+		RunE: func(cmd *cobra.Command, _ []string) error { return down(cmd, cli.DataDir(cmd)) },
+	}
+	cmd.Flags().Bool("discard", false, "delete the running sandboxes")
+	return cmd
+}

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+)
+
+// Docker's exit codes for a command that never ran.
+const (
+	exitHearthFailed = 125
+	exitCannotStart  = 127
+)
+
+var loginShell = []string{"/bin/sh", "-c", `[ -x /bin/bash ] && exec /bin/bash -l; exec /bin/sh -l`}
+
+type execFlags struct {
+	req              client.CommandRequest
+	interactive, tty bool
+}
+
+func (o *execFlags) register(f *pflag.FlagSet) {
+	f.SetInterspersed(false) // what follows the command is the command's
+	f.StringVarP(&o.req.Cwd, "cwd", "w", "", "working directory")
+	f.StringVarP(&o.req.User, "user", "u", "", "user to run as")
+	f.Float64Var(&o.req.TimeoutSeconds, "command-timeout", 0, "kill the command after this many seconds")
+	f.BoolVarP(&o.interactive, "interactive", "i", false, "pass standard input on")
+	f.BoolVarP(&o.tty, "tty", "t", false, "run on a terminal")
+}
+
+func runCommand() *cobra.Command {
+	var create createFlags
+	var o execFlags
+	cmd := connected("run [flags] -- COMMAND [ARG...]", "Run a command in a new sandbox, then delete it", cobra.MinimumNArgs(1),
+		func(cmd *cobra.Command, c *client.Client, args []string) error {
+			o.req.Argv = args
+			return o.inNewSandbox(cmd, c, &create)
+		})
+	create.register(cmd.Flags())
+	o.register(cmd.Flags())
+	return cmd
+}
+
+func execCommand() *cobra.Command {
+	var o execFlags
+	var env []string
+	cmd := connected("exec [flags] ID -- COMMAND [ARG...]", "Run a command in a sandbox", cobra.MinimumNArgs(2),
+		func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
+			// Flags may also stand between the id and the command.
+			if err := cmd.Flags().Parse(args[1:]); err != nil {
+				return err
+			}
+			o.req.Argv = slices.Clone(cmd.Flags().Args())
+			if o.req.Env, err = parsePairs("env", env, true); err != nil {
+				return err
+			}
+			if !o.req.Background {
+				return o.run(cmd, c, args[0])
+			}
+			started, err := c.Run(cmd.Context(), args[0], o.req)
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), started.ID)
+			}
+			return failed(err)
+		})
+	o.register(cmd.Flags())
+	cmd.Flags().StringArrayVarP(&env, "env", "e", nil, "KEY=VALUE, or KEY to pass yours on; repeatable")
+	cmd.Flags().BoolVarP(&o.req.Background, "detach", "d", false, "print the command's id and leave it running")
+	return cmd
+}
+
+func shellCommand() *cobra.Command {
+	var create createFlags
+	o := execFlags{req: client.CommandRequest{Argv: loginShell}, interactive: true}
+	cmd := connected("shell [ID]", "Open a shell in a sandbox, or in a new one", cobra.MaximumNArgs(1), func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if o.tty = term.IsTerminal(syscall.Stdin); len(args) == 0 {
+			return o.inNewSandbox(cmd, c, &create)
+		}
+		return o.run(cmd, c, args[0])
+	})
+	create.register(cmd.Flags())
+	cmd.Flags().StringVarP(&o.req.User, "user", "u", "", "user to run as")
+	return cmd
+}
+
+func failed(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case client.IsCode(err, "cannot_start"):
+		return exitStatus{exitCannotStart, err}
+	}
+	return exitStatus{exitHearthFailed, err}
+}
+
+func (o *execFlags) inNewSandbox(cmd *cobra.Command, c *client.Client, create *createFlags) error {
+	req, err := create.request()
+	if err != nil {
+		return failed(err)
+	}
+	sb, err := c.Create(cmd.Context(), req)
+	if err != nil {
+		return failed(err)
+	}
+	defer c.Delete(cmd.Context(), sb.ID) //nolint:errcheck // its timeout is the fallback
+	if !cmd.Flags().Changed("timeout") {
+		// Renewed rather than long, so that the sandbox does not much outlive a killed client.
+		ctx, cancel := context.WithCancel(cmd.Context())
+		defer cancel()
+		go func() {
+			for loop.Sleep(ctx, time.Duration(create.timeout)*time.Second/3) {
+				_, _ = c.Update(ctx, sb.ID, client.UpdateRequest{TimeoutSeconds: &create.timeout})
+			}
+		}()
+	}
+	return o.run(cmd, c, sb.ID)
+}
+
+func terminalSize() client.Terminal {
+	cols, rows, err := term.GetSize(syscall.Stdout)
+	if err != nil || cols == 0 || rows == 0 {
+		cols, rows = 80, 24
+	}
+	return client.Terminal{Cols: uint16(cols), Rows: uint16(rows)}
+}
+
+// run streams a command, passes input and signals on, and ends with its exit code.
+func (o *execFlags) run(cmd *cobra.Command, c *client.Client, sandbox string) error {
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	defer cancel(nil)
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGWINCH, syscall.SIGPIPE)
+	defer signal.Stop(signals)
+
+	o.req.OpenStdin = o.interactive
+	if o.tty {
+		o.req.Terminal = new(terminalSize())
+	}
+	stream, err := c.Start(ctx, sandbox, o.req)
+	if err != nil {
+		return failed(err)
+	}
+	defer stream.Close()
+	id := stream.Command.ID
+	if o.tty && o.interactive {
+		if state, err := term.MakeRaw(syscall.Stdin); err == nil {
+			defer term.Restore(syscall.Stdin, state) //nolint:errcheck // nothing more can be done
+		}
+	}
+	if o.interactive {
+		go forwardInput(ctx, c, sandbox, id, cmd.InOrStdin())
+	}
+	go func() {
+		for stops := 0; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case sig := <-signals:
+				if sig == syscall.SIGWINCH {
+					_ = c.Resize(ctx, sandbox, id, terminalSize())
+					continue
+				}
+				if stops++; stops > 2 {
+					cancel(errors.New("interrupted; the command may still be running"))
+				}
+				go c.Signal(ctx, sandbox, id, strconv.Itoa(int(sig.(syscall.Signal)))) //nolint:errcheck // it may have just ended
+			}
+		}
+	}()
+	code, err := stream.Copy(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	switch {
+	case errors.Is(err, syscall.EPIPE): // as in `hearth exec … | head`
+		_ = c.Signal(ctx, sandbox, id, "SIGPIPE")
+		return exitStatus{code: 128 + int(syscall.SIGPIPE)}
+	case err != nil:
+		return failed(err)
+	case stream.Exit.TimedOut:
+		return exitStatus{code, errors.New("the command timed out")}
+	case code != 0:
+		return exitStatus{code: code}
+	}
+	return nil
+}
+
+func forwardInput(ctx context.Context, c *client.Client, sandbox, command string, stdin io.Reader) {
+	buf := make([]byte, 256<<10)
+	for {
+		n, readErr := stdin.Read(buf)
+		if err := c.Input(ctx, sandbox, command, bytes.NewReader(buf[:n]), readErr != nil); err != nil || readErr != nil {
+			if err != nil && ctx.Err() == nil && !client.IsCode(err, "conflict") { // a command may close its input early
+				fmt.Fprintln(os.Stderr, "hearth: input was lost:", err)
+			}
+			return
+		}
+	}
+}

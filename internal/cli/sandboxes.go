@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/hearth-sandbox/hearth/client"
+)
+
+// createFlags are the options of every command that makes a sandbox.
+type createFlags struct {
+	req           client.CreateRequest
+	timeout       int
+	env, metadata []string
+}
+
+func sizeFlags(f *pflag.FlagSet, size *client.Size) {
+	f.IntVar(&size.VCPUs, "vcpus", 0, "virtual CPUs (default: the template's)")
+	f.IntVar(&size.MemoryMiB, "memory-mib", 0, "memory (default: the template's)")
+	f.IntVar(&size.DiskMiB, "disk-mib", 0, "writable disk (default: the template's)")
+}
+
+func (o *createFlags) register(f *pflag.FlagSet) {
+	f.StringVar(&o.req.Template, "template", "base", "the template to start from")
+	f.IntVar(&o.timeout, "timeout", 300, "the sandbox's lifetime in seconds")
+	f.StringArrayVarP(&o.env, "env", "e", nil, "KEY=VALUE, or KEY to pass yours on; repeatable")
+	f.StringArrayVar(&o.metadata, "metadata", nil, "KEY=VALUE; repeatable")
+	f.StringVar(&o.req.Runtime, "require-runtime", "", "insist on firecracker or gvisor")
+	sizeFlags(f, &o.req.Size)
+}
+
+func (o *createFlags) request() (client.CreateRequest, error) {
+	req := o.req
+	var envErr, metadataErr error
+	req.TimeoutSeconds = &o.timeout
+	req.Env, envErr = parsePairs("env", o.env, true)
+	req.Metadata, metadataErr = parsePairs("metadata", o.metadata, false)
+	return req, errors.Join(envErr, metadataErr)
+}
+
+func createCommand() *cobra.Command {
+	var o createFlags
+	var asJSON bool
+	cmd := connected("create", "Create a sandbox and print its id", cobra.NoArgs, func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		req, err := o.request()
+		if err != nil {
+			return err
+		}
+		sb, err := c.Create(cmd.Context(), req)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return PrintJSON(cmd, sb)
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), sb.ID)
+		return nil
+	})
+	o.register(cmd.Flags())
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the sandbox as JSON")
+	return cmd
+}
+
+func listCommand() *cobra.Command {
+	var o client.ListOptions
+	var metadata []string
+	cmd := listing("ls", "List sandboxes", cobra.NoArgs, "ID STATE TEMPLATE RUNTIME VCPUS MEMORY_MIB CREATED EXPIRES",
+		func(s client.Sandbox) []any {
+			return []any{s.ID, strings.TrimSuffix(s.State+": "+s.Reason, ": "), s.Template, s.Runtime, s.VCPUs, s.MemoryMiB, s.CreatedAt, s.ExpiresAt}
+		},
+		func(cmd *cobra.Command, c *client.Client, _ []string) (all []client.Sandbox, err error) {
+			if o.Metadata, err = parsePairs("metadata", metadata, false); err != nil {
+				return nil, err
+			}
+			for {
+				page, err := c.List(cmd.Context(), o)
+				if err != nil {
+					return nil, err
+				}
+				if all, o.Cursor = append(all, page.Sandboxes...), page.Next; page.Next == "" {
+					return all, nil
+				}
+			}
+		})
+	cmd.Flags().StringVar(&o.State, "state", "", "only these states, separated by commas")
+	cmd.Flags().StringArrayVar(&metadata, "metadata", nil, "only with this KEY=VALUE; repeatable")
+	return cmd
+}
+
+func removeCommand() *cobra.Command {
+	return connected("rm ID...", "Delete sandboxes", cobra.MinimumNArgs(1), func(cmd *cobra.Command, c *client.Client, ids []string) error {
+		return forEach(ids, func(id string) error { return c.Delete(cmd.Context(), id) })
+	})
+}
+
+func poolCommand() *cobra.Command {
+	var req client.PoolRequest
+	var most int
+	set := connected("set TEMPLATE", "Set how many sandboxes each host keeps warm", cobra.ExactArgs(1), func(cmd *cobra.Command, c *client.Client, args []string) error {
+		if cmd.Flags().Changed("max") {
+			req.Max = &most
+		}
+		_, err := c.SetPool(cmd.Context(), args[0], req)
+		return err
+	})
+	set.Flags().IntVar(&req.Min, "min", 0, "always kept")
+	set.Flags().IntVar(&most, "max", 0, "grown to under demand (default: --min)")
+	_ = set.MarkFlagRequired("min")
+	sizeFlags(set.Flags(), &req.Size)
+	return group("pool", "Show and size the warm pools", set,
+		listing("ls", "List the pools", cobra.NoArgs, "TEMPLATE VCPUS MEMORY_MIB DISK_MIB MIN MAX READY",
+			func(p client.Pool) []any {
+				return []any{p.Template, p.VCPUs, p.MemoryMiB, p.DiskMiB, p.Min, p.Max, p.Ready}
+			},
+			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Pool, error) {
+				list, err := c.Pools(cmd.Context())
+				return cmp.Or(list, &client.PoolList{}).Pools, err
+			}))
+}
+
+func hostsCommand() *cobra.Command {
+	return listing("hosts", "List the hosts", cobra.NoArgs, "ID RUNTIME ALIVE MEMORY_MIB FREE_MIB SANDBOXES WARM",
+		func(h client.Host) []any {
+			return []any{h.ID, h.Runtime, h.Alive, h.MemoryMiB, h.FreeMiB, h.Sandboxes, h.Warm}
+		},
+		func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Host, error) {
+			list, err := c.Hosts(cmd.Context())
+			return cmp.Or(list, &client.HostList{}).Hosts, err
+		})
+}

@@ -1,0 +1,195 @@
+// Package host is the daemon that owns one machine's sandboxes and makes them match the database.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/instance"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/pool"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+const (
+	lease             = 10 * time.Second
+	heartbeatInterval = 2 * time.Second
+	reconcileInterval = 5 * time.Second
+	expiryInterval    = 500 * time.Millisecond
+)
+
+var errStopping = fault.New(fault.Unavailable, "the sandbox's host is restarting")
+
+// Config describes a host.
+type Config struct {
+	ID string
+	// Address is where API nodes reach this host; it is empty if only its own process does.
+	Address  string
+	Launcher *instance.Launcher
+	// Kit and BaseImage name the artifacts that new sandboxes are made from.
+	Kit, BaseImage string
+	// MemoryMiB is what sandboxes may really use; their sizes may add up to Overcommit times that.
+	MemoryMiB    int
+	Overcommit   float64
+	StartTimeout time.Duration
+	PoolIdle     time.Duration
+}
+
+// Host serves between Open and Close.
+type Host struct {
+	cfg   Config
+	store *store.Store
+	log   *slog.Logger
+	pools *pool.Manager
+
+	// ctx ends at Close, which then waits for work.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	work   sync.WaitGroup
+
+	acks                                   chan *sandbox
+	kickHeartbeat, kickReconcile, kickPool loop.Kick
+	// starts bounds the restores that clients wait for; more at once would only slow them all.
+	starts    chan struct{}
+	templates templates
+	phases    *prometheus.HistogramVec
+	losses    *prometheus.CounterVec
+
+	mu        sync.Mutex
+	sandboxes map[string]*sandbox
+	memory    memory
+}
+
+// Open adopts the sandboxes that an earlier daemon left running and collects every other trace of it.
+func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, metrics prometheus.Registerer) (*Host, error) {
+	with := promauto.With(metrics)
+	h := &Host{
+		cfg: cfg, store: st, log: log, sandboxes: map[string]*sandbox{},
+		acks:          make(chan *sandbox, 4096),
+		kickHeartbeat: loop.NewKick(), kickReconcile: loop.NewKick(), kickPool: loop.NewKick(),
+		starts: make(chan struct{}, runtime.NumCPU()),
+		memory: memory{budget: int(float64(cfg.MemoryMiB) * cfg.Overcommit), available: availableMiB},
+		phases: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "hearth_host_phase_seconds", Help: "Time that this host takes to boot, restore, prepare and destroy a sandbox.",
+			Buckets: prometheus.ExponentialBuckets(1e-3, 2, 17),
+		}, []string{"phase"}),
+		losses: with.NewCounterVec(prometheus.CounterOpts{Name: "hearth_sandboxes_lost_total", Help: "Sandboxes that died, by reason."}, []string{"reason"}),
+	}
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "hearth_sandboxes", Help: "Sandboxes on this host that have an owner."},
+		func() float64 { return float64(len(h.inPhase(live))) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "hearth_host_free_mib", Help: "Memory that this host could still give to creates."},
+		func() float64 { return float64(h.freeMiB()) })
+	h.ctx, h.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	h.pools = pool.New(pool.Config{Workers: max(1, runtime.NumCPU()/2), Idle: cfg.PoolIdle}, warmer{h}, log, metrics)
+	if err := h.adopt(ctx); err != nil {
+		h.Close()
+		return nil, fmt.Errorf("take over from the previous daemon: %w", err)
+	}
+	return h, nil
+}
+
+// Start begins to take assignments and to fill the pools.
+func (h *Host) Start() {
+	h.store.On(store.Assign, h.assigned)
+	h.store.On(store.Ended, func(ids []string) {
+		for _, id := range ids {
+			h.Ended(id)
+		}
+	})
+	h.store.On(store.Catalog, func([]string) { h.kickPool.Raise() })
+	h.store.On(store.Reconnected, func([]string) {
+		h.kickHeartbeat.Raise()
+		h.kickReconcile.Raise()
+		h.kickPool.Raise()
+	})
+	every := func(interval time.Duration, kick loop.Kick, name string, fn func(context.Context) error) {
+		h.spawn(func() {
+			loop.Run(h.ctx, interval, kick, func() {
+				// The listener reports an outage once, for all of these.
+				if err := fn(h.ctx); err != nil && !fault.Is(err, fault.Unavailable) {
+					h.log.Error(name+" failed", "error", err)
+				}
+			})
+		})
+	}
+	every(heartbeatInterval, h.kickHeartbeat, "heartbeat", func(ctx context.Context) error {
+		defer loop.Sleep(ctx, 20*time.Millisecond) // a run of kicks becomes one write
+		return h.heartbeat(ctx, lease)
+	})
+	every(reconcileInterval, h.kickReconcile, "reconcile", h.reconcile)
+	every(reconcileInterval, h.kickPool, "reading the pools", h.configurePools)
+	every(expiryInterval, nil, "expiry", h.expire)
+	h.spawn(func() { h.cfg.Launcher.Slots.Run(h.ctx) })
+	h.spawn(func() { h.pools.Run(h.ctx) })
+	h.spawn(func() { loop.Batch(h.ctx, h.acks, store.MaxBatch, func(batch []*sandbox) { h.acknowledge(batch, "") }) })
+}
+
+// spawn runs fn in the background, unless the host is closing.
+func (h *Host) spawn(fn func()) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.spawnLocked(fn)
+}
+
+func (h *Host) spawnLocked(fn func()) bool {
+	if h.ctx.Err() != nil {
+		return false
+	}
+	h.work.Go(fn)
+	return true
+}
+
+func (h *Host) heartbeat(ctx context.Context, lease time.Duration) error {
+	return h.store.Heartbeat(ctx, store.Host{
+		ID: h.cfg.ID, Runtime: h.runtime(), Address: h.cfg.Address, MemoryMiB: h.cfg.MemoryMiB, FreeMiB: h.freeMiB(),
+	}, lease)
+}
+
+func (h *Host) runtime() string { return h.cfg.Launcher.Runtime.Name() }
+
+func (h *Host) observe(phase string, since time.Time) {
+	h.phases.WithLabelValues(phase).Observe(time.Since(since).Seconds())
+}
+
+// Close stops the daemon's work. Sandboxes that have an owner keep running, for the next daemon to adopt.
+func (h *Host) Close() {
+	h.mu.Lock()
+	h.cancel(errStopping)
+	h.mu.Unlock()
+	h.work.Wait()
+	// If the database is away, the lease runs out instead.
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_ = h.heartbeat(ctx, 0)
+	_, _ = h.store.RemoveWarm(ctx, h.cfg.ID, "")
+	var wg sync.WaitGroup
+	for _, sb := range h.inPhase(warm, binding, live, ending) {
+		if phase := h.phaseOf(sb); phase == live || phase == binding {
+			sb.inst.Detach(errStopping)
+		} else {
+			wg.Go(func() { h.destroy(sb) })
+		}
+	}
+	wg.Wait()
+}
+
+// Discard deletes every sandbox on a host that has not been started, and returns how many there were.
+func (h *Host) Discard(ctx context.Context) (int, error) {
+	all := h.inPhase(live)
+	var errs []error
+	for _, sb := range all {
+		_, err := h.store.EndSandbox(ctx, sb.id, store.End{Who: store.System, Action: "sandbox.delete", State: store.Deleted, Reason: "shutdown"})
+		errs = append(errs, err)
+		h.drop(sb, errStopping)
+	}
+	return len(all), errors.Join(errs...)
+}

@@ -1,0 +1,66 @@
+package httpio
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"github.com/valyala/fasthttp"
+)
+
+// WriteJSON sets the reply.
+func WriteJSON(ctx *fasthttp.RequestCtx, status int, v any) error {
+	ctx.SetStatusCode(status)
+	ctx.SetContentType("application/json")
+	ctx.ResetBody()
+	encoder := json.NewEncoder(ctx)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
+
+// Stream makes the reply's body whatever write writes after the handler has
+// returned. Each write goes out at once. An error cuts the connection, so that
+// the client cannot take a part for the whole. done always runs.
+func Stream(ctx *fasthttp.RequestCtx, contentType string, write func(io.Writer) error, done func()) {
+	ctx.SetContentType(contentType)
+	ctx.Response.Header.Set("Cache-Control", "no-cache")
+	ctx.Response.Header.Set("X-Accel-Buffering", "no")
+	ctx.SetBodyStream(&stream{conn: ctx.Conn(), write: write, done: done}, -1)
+}
+
+type stream struct {
+	conn  net.Conn
+	w     io.Writer
+	write func(io.Writer) error
+	done  func()
+}
+
+func (*stream) SupportsBodyWriteTo() bool { return true }
+
+func (*stream) Read([]byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (s *stream) WriteTo(w io.Writer) (int64, error) {
+	s.w = w
+	return 0, s.write(s)
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	_ = s.conn.SetWriteDeadline(time.Now().Add(StallTimeout))
+	return s.w.Write(p)
+}
+
+func (s *stream) Close() error {
+	s.done()
+	return nil
+}
+
+// Download replies with a file's bytes, and closes it. A browser must never render them as Hearth's own page.
+func Download(ctx *fasthttp.RequestCtx, file io.ReadCloser) {
+	ctx.Response.Header.Set("X-Content-Type-Options", "nosniff")
+	Stream(ctx, "application/octet-stream", func(w io.Writer) error {
+		_, err := io.CopyBuffer(w, struct{ io.Reader }{file}, make([]byte, 64<<10))
+		return err
+	}, func() { _ = file.Close() })
+}

@@ -1,0 +1,100 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/hearth-sandbox/hearth/internal/durable"
+	"github.com/hearth-sandbox/hearth/internal/host"
+	"github.com/hearth-sandbox/hearth/snapshot"
+)
+
+const stopTimeout = 3 * time.Minute
+
+// Down stops a data folder's node if it is running, then ends its sandboxes and
+// leaves only stored data. It does that part itself, so it also cleans up after a crash.
+func Down(ctx context.Context, dataDir string, runtimes Runtimes, log *slog.Logger) (deleted int, err error) {
+	info, err := ReadInfo(dataDir)
+	if err != nil {
+		return 0, err
+	}
+	if err := stopDaemon(ctx, dataDir, info.PID); err != nil {
+		return 0, err
+	}
+	n := &Node{opts: info.Options, runtimes: runtimes, log: log, metrics: prometheus.NewRegistry()}
+	n.opts.DataDir = dataDir
+	defer func() { err = errors.Join(err, n.Stop()) }()
+	if err := n.claimDataDir(); err != nil {
+		return 0, err
+	}
+	if _, err := os.Stat(n.runDir()); !n.opts.Host || err != nil && !n.hasSandboxes() {
+		return 0, nil
+	}
+	if err := n.openStore(ctx); err != nil {
+		return 0, err
+	}
+	n.onStop(n.tidy)
+	h, err := n.reopenHost(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer h.Close()
+	return h.Discard(ctx)
+}
+
+func stopDaemon(ctx context.Context, dataDir string, pid int) error {
+	path := filepath.Join(dataDir, lockFile)
+	lock, err := durable.TryLock(path)
+	if errors.Is(err, durable.ErrLocked) {
+		if holds(pid, path) { // the number may be stale, and someone else's by now
+			_ = syscall.Kill(pid, syscall.SIGTERM)
+		}
+		ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+		defer cancel()
+		if lock, err = durable.Lock(ctx, path); err != nil {
+			return fmt.Errorf("the node in %s did not stop: %w", dataDir, err)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return lock.Close()
+}
+
+func holds(pid int, path string) bool {
+	want, _ := os.Stat(path)
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	return slices.ContainsFunc(open, func(fd string) bool {
+		got, err := os.Stat(fd)
+		return err == nil && os.SameFile(got, want)
+	})
+}
+
+// reopenHost adopts what is running. Machines use the kit that started them, so no installed program is needed.
+func (n *Node) reopenHost(ctx context.Context) (*host.Host, error) {
+	opts := n.opts
+	opts.Runtime = cmp.Or(n.info.Runtime, opts.Runtime)
+	runtimes, err := n.runtimes(opts, filepath.Join(n.runDir(), "vmm"))
+	if err != nil {
+		return nil, err
+	}
+	artifacts, err := snapshot.Open(n.path("artifacts"))
+	if err != nil {
+		return nil, err
+	}
+	cfg := n.hostConfig()
+	if cfg.Launcher, err = n.launcher(runtimes[len(runtimes)-1], artifacts); err != nil {
+		return nil, err
+	}
+	return host.Open(ctx, cfg, n.store, n.log, n.metrics)
+}

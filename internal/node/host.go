@@ -1,0 +1,174 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/internal/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/debian"
+	"github.com/hearth-sandbox/hearth/internal/host"
+	"github.com/hearth-sandbox/hearth/internal/instance"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/peer"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/netns"
+	"github.com/hearth-sandbox/hearth/snapshot"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+const spareSlots = 4
+
+func (n *Node) launcher(runtime vmm.Runtime, artifacts *snapshot.Store) (*instance.Launcher, error) {
+	group, err := cgroup.Top(machineName(n.opts.DataDir))
+	if err != nil {
+		return nil, err
+	}
+	slots, err := netns.NewPool(filepath.Join(n.runDir(), "slots"), runtime.Link(), spareSlots)
+	return &instance.Launcher{Runtime: runtime, Artifacts: artifacts, Slots: slots, Cgroup: group, Dir: n.path("sandboxes")}, err
+}
+
+func (n *Node) hasSandboxes() bool {
+	entries, _ := os.ReadDir(n.path("sandboxes"))
+	return len(entries) > 0
+}
+
+// chooseRuntime keeps to the runtime that the data folder has used, and otherwise takes the first that really boots.
+func (n *Node) chooseRuntime(ctx context.Context, cfg *host.Config) error {
+	opts := n.opts
+	if opts.Runtime == "auto" && n.info.Runtime != "" {
+		opts.Runtime = n.info.Runtime
+	}
+	if n.info.Runtime != "" && opts.Runtime != n.info.Runtime && n.hasSandboxes() {
+		return fmt.Errorf("sandboxes from %s are still here; run `hearth down` before changing the runtime", n.info.Runtime)
+	}
+	candidates, err := n.runtimes(opts, filepath.Join(n.runDir(), "vmm"))
+	if err != nil {
+		return err
+	}
+	artifacts, err := snapshot.Open(n.path("artifacts"))
+	if err != nil {
+		return err
+	}
+	image, err := debian.Cache{Dir: n.opts.CacheDir, Log: n.log}.BaseImage(ctx)
+	if err != nil {
+		return err
+	}
+	cfg.BaseImage = filepath.Base(image)
+	if _, err := artifacts.AddImage(cfg.BaseImage, image); err != nil {
+		return err
+	}
+	for i, runtime := range candidates {
+		if err = n.tryRuntime(ctx, cfg, runtime, artifacts); err == nil {
+			n.info.Runtime = runtime.Name()
+			return n.saveInfo()
+		}
+		if ctx.Err() != nil || i == len(candidates)-1 {
+			return fmt.Errorf("%s does not work here (see `hearth doctor`): %w", runtime.Name(), err)
+		}
+		n.log.Warn(runtime.Name()+" does not work here; using "+candidates[i+1].Name(), "cause", err)
+	}
+	return err
+}
+
+func (n *Node) tryRuntime(ctx context.Context, cfg *host.Config, runtime vmm.Runtime, artifacts *snapshot.Store) error {
+	kit, err := artifacts.AddKit(func(dir string) error { return runtime.Kit(ctx, dir) })
+	if err != nil {
+		return err
+	}
+	cfg.Kit = kit.Name
+	if cfg.Launcher, err = n.launcher(runtime, artifacts); err != nil {
+		return err
+	}
+	if runtime.Name() == n.info.Runtime {
+		return nil
+	}
+	// A /dev/kvm that opens proves nothing, so the test is a boot.
+	limit := n.opts.Placement.StartTimeout / 10
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("a test guest did not boot within %s", limit))
+	defer cancel()
+	if _, _, err := cfg.Launcher.Recover(nil); err != nil {
+		return err
+	}
+	probe, err := cfg.Launcher.Boot(ctx, "probe", instance.Parts{Kit: cfg.Kit, Image: cfg.BaseImage, Shape: vmm.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}})
+	if err != nil {
+		return err
+	}
+	return probe.Destroy()
+}
+
+func (n *Node) hostConfig() host.Config {
+	return host.Config{
+		ID: n.info.ID, MemoryMiB: cmp.Or(n.opts.MemoryMiB, host.Meminfo("MemTotal")), Overcommit: n.opts.Overcommit,
+		StartTimeout: n.opts.Placement.StartTimeout, PoolIdle: n.opts.PoolIdle,
+	}
+}
+
+func (n *Node) startHost(ctx context.Context) error {
+	cfg := n.hostConfig()
+	listener, err := net.Listen("tcp", n.opts.PeerListen)
+	if err != nil {
+		return fmt.Errorf("--peer-listen: %w", err)
+	}
+	n.onStop(func() error { _ = listener.Close(); return nil })
+	if n.opts.PeerAddress == "" && listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
+		return errors.New("--peer-listen is on every interface, so --peer-address must say how API nodes reach this host")
+	}
+	cfg.Address = cmp.Or(n.opts.PeerAddress, listener.Addr().String())
+	n.onStop(n.tidy)
+	if err := n.chooseRuntime(ctx, &cfg); err != nil {
+		return err
+	}
+	h, err := host.Open(ctx, cfg, n.store, n.log, n.metrics)
+	if err != nil {
+		return err
+	}
+	n.onStop(func() error { h.Close(); return nil })
+	if err := h.Prepare(ctx, n.baseSpec()); err != nil {
+		return err
+	}
+	h.Start()
+	n.background(func(ctx context.Context) { peer.Serve(ctx, listener, n.identity, h) })
+	if n.service != nil {
+		n.service.SetLocal(h)
+	}
+	return n.awaitWarm(ctx)
+}
+
+// awaitWarm waits until the host is registered and, briefly, until a first create would be a warm one.
+func (n *Node) awaitWarm(ctx context.Context) error {
+	for start := time.Now(); loop.Sleep(ctx, 20*time.Millisecond); {
+		hosts, err := n.store.Hosts(ctx, n.info.ID)
+		pools, poolsErr := n.store.Pools(ctx)
+		if err := cmp.Or(err, poolsErr); err != nil {
+			return err
+		}
+		wanted := slices.ContainsFunc(pools, func(p store.Pool) bool { return p.Min > 0 })
+		if len(hosts) == 1 && hosts[0].Alive && n.store.Listening() &&
+			(hosts[0].Warm > 0 || !wanted || time.Since(start) > n.opts.Placement.StartTimeout/20) {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+// tidy removes what the node keeps outside its folder, unless sandboxes still need it.
+func (n *Node) tidy() error {
+	if n.hasSandboxes() {
+		return nil
+	}
+	for _, name := range []string{"slots", "vmm"} {
+		_ = os.Remove(filepath.Join(n.runDir(), name))
+	}
+	group, err := cgroup.Top(machineName(n.opts.DataDir))
+	if err != nil {
+		return nil //nolint:nilerr // then none was made
+	}
+	return group.Destroy()
+}

@@ -1,0 +1,121 @@
+// Package node wires Hearth's parts into one process: an API, a host, or both with a private Postgres.
+package node
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/internal/durable"
+	"github.com/hearth-sandbox/hearth/internal/service"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/placement"
+)
+
+// DefaultListen is tried when no address is given; if it is taken, any free loopback port serves.
+const DefaultListen = "127.0.0.1:7070"
+
+// Options is a node's configuration, as docs/configuration.md describes it.
+type Options struct {
+	API, Host bool
+
+	DataDir, CacheDir string
+	Listen            string
+	DatabaseURL       string
+	AdminKey          string `json:"-"`
+	Placement         placement.Config
+	BaseShape         vmm.Shape
+	// PoolMin and PoolMax are the base pool's first bounds; with SetPool they replace later ones too.
+	PoolMin, PoolMax int
+	SetPool          bool `json:"-"`
+
+	Runtime                    string
+	Runsc, Firecracker, Jailer string
+	Agent                      string
+	PeerListen, PeerAddress    string
+	MemoryMiB                  int
+	Overcommit                 float64
+	PoolIdle                   time.Duration
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.DatabaseURL == "" && (!o.API || !o.Host):
+		return errors.New("--database-url is required")
+	case o.Host && os.Geteuid() != 0:
+		return errors.New("a host must run as root, to make namespaces and cgroups")
+	case o.Placement.AckTimeout <= 0 || o.Placement.StartTimeout <= 0 || o.Host && o.PoolIdle <= 0:
+		return errors.New("--ack-timeout, --start-timeout and --pool-idle must be positive")
+	case o.PoolMin < 0 || o.PoolMax < o.PoolMin:
+		return fmt.Errorf("--pool-min is %d and --pool-max is %d; they must satisfy 0 ≤ min ≤ max", o.PoolMin, o.PoolMax)
+	case o.Host && (o.Overcommit < 1 || o.MemoryMiB < 0):
+		return errors.New("--overcommit must be at least 1, and --host-memory-mib not negative")
+	}
+	if err := service.CheckShape(o.BaseShape); err != nil {
+		return fmt.Errorf("the default size: %w", err)
+	}
+	return nil
+}
+
+// Info is what a data folder remembers of its node, for the next start and for other commands.
+type Info struct {
+	ID  string `json:"id"`
+	URL string `json:"url"`
+	PID int    `json:"pid"`
+	// Runtime is the one in use, never "auto".
+	Runtime string  `json:"runtime,omitempty"`
+	Options Options `json:"options"`
+}
+
+const (
+	infoFile = "node.json"
+	keyFile  = "admin.key"
+	lockFile = "lock"
+)
+
+// ReadInfo reads a data folder's record. The error for a folder that no node has used is fs.ErrNotExist.
+func ReadInfo(dataDir string) (info Info, err error) {
+	path := filepath.Join(dataDir, infoFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return info, fmt.Errorf("no node has run in %s: %w", dataDir, fs.ErrNotExist)
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &info)
+	}
+	if err != nil {
+		return info, fmt.Errorf("read %s: %w", path, err)
+	}
+	return info, nil
+}
+
+// ReadAdminKey returns the key that a data folder's node made for its operator.
+func ReadAdminKey(dataDir string) (string, error) {
+	key, err := os.ReadFile(filepath.Join(dataDir, keyFile))
+	return strings.TrimSpace(string(key)), err
+}
+
+func (n *Node) saveInfo() error {
+	data, err := json.MarshalIndent(n.info, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(n.path(infoFile), data)
+}
+
+func (n *Node) path(name string) string { return filepath.Join(n.opts.DataDir, name) }
+
+// machineName names what the node keeps outside its folder. It follows the
+// folder's path, so that even a copied folder does not collide with its original.
+func machineName(dataDir string) string {
+	return fmt.Sprintf("hearth-%.6x", sha256.Sum256([]byte(dataDir)))
+}
+
+// runDir holds sockets and mounts: it is short, and gone after a reboot as they are.
+func (n *Node) runDir() string { return filepath.Join("/run", machineName(n.opts.DataDir)) }

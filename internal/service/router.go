@@ -1,0 +1,145 @@
+package service
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/host"
+	"github.com/hearth-sandbox/hearth/internal/wire"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+// maxRoutes bounds the routes that a node remembers. Forgetting one costs a single query.
+const maxRoutes = 100_000
+
+// Host is a host in this process or another. It checks the caller's scope itself.
+type Host interface {
+	Open(ctx context.Context, ref host.Ref, req *wire.Request) (*wire.Call, error)
+}
+
+// router remembers where sandboxes are, so that command and file traffic does not touch Postgres.
+type router struct {
+	local atomic.Pointer[host.Host]
+
+	mu     sync.Mutex
+	routes map[string]string // sandbox → host
+	hosts  map[string]Host
+}
+
+// SetLocal gives the service the host in its own process.
+func (s *Service) SetLocal(h *host.Host) { s.router.local.Store(h) }
+
+func (r *router) isLocal(hostID string) bool {
+	local := r.local.Load()
+	return local != nil && local.ID() == hostID
+}
+
+func (r *router) remember(row *store.Sandbox) {
+	if r.isLocal(row.Host) {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.routes == nil || len(r.routes) >= maxRoutes {
+		r.routes = map[string]string{}
+	}
+	r.routes[row.ID] = row.Host
+}
+
+// ended makes the next call through this node fail even if the host's notification is slower.
+func (r *router) ended(id string) {
+	if local := r.local.Load(); local != nil {
+		local.Ended(id)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.routes, id)
+}
+
+// guess returns the host that probably has the sandbox, or nil.
+func (r *router) guess(id string) Host {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if remote := r.hosts[r.routes[id]]; remote != nil {
+		return remote
+	}
+	if local := r.local.Load(); local != nil {
+		return local
+	}
+	return nil
+}
+
+// hostOf asks the database for a host's address, which changes when it restarts.
+func (s *Service) hostOf(ctx context.Context, id string) (Host, error) {
+	r := &s.router
+	if r.isLocal(id) {
+		return r.local.Load(), nil
+	}
+	rows, err := s.store.Hosts(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if len(rows) == 0 || !rows[0].Alive {
+		return nil, fault.New(fault.Unavailable, "host %s is not running", id)
+	}
+	remote := s.cfg.Remote(rows[0])
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.hosts == nil {
+		r.hosts = map[string]Host{}
+	}
+	r.hosts[id] = remote
+	return remote, nil
+}
+
+// onHost calls fn on the sandbox's host: first on a guess, and if that host
+// did nothing, on the database's word, which also explains any other state.
+func (s *Service) onHost(ctx context.Context, c Caller, id string, fn func(Host, host.Ref) error) error {
+	ref := host.Ref{ID: id, Scope: c.Tenant}
+	if guess := s.router.guess(id); guess != nil {
+		if err := fn(guess, ref); !fault.Is(err, host.NotHere) {
+			return err
+		}
+	}
+	row, err := s.row(ctx, c, id)
+	if err != nil {
+		return err
+	}
+	if row.State == store.Lost {
+		return notRunning(row)
+	}
+	h, err := s.hostOf(ctx, row.Host)
+	if err != nil {
+		return err
+	}
+	s.router.remember(row)
+	if err = fn(h, ref); fault.Is(err, host.NotHere) {
+		return fault.New(fault.Unavailable, "host %s cannot serve sandbox %s now", row.Host, id)
+	}
+	return err
+}
+
+// Open starts a call to a sandbox's agent.
+func (s *Service) Open(ctx context.Context, c Caller, id string, req *wire.Request) (call *wire.Call, err error) {
+	if err := checkCall(req); err != nil {
+		return nil, err
+	}
+	err = s.onHost(ctx, c, id, func(h Host, ref host.Ref) (err error) {
+		call, err = h.Open(ctx, ref, req)
+		return err
+	})
+	return call, err
+}
+
+// Do makes a call to a sandbox's agent that has no body and no stream.
+func (s *Service) Do(ctx context.Context, c Caller, id string, req *wire.Request, result any) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errSlowCall)
+	defer cancel()
+	call, err := s.Open(ctx, c, id, req)
+	if err != nil {
+		return err
+	}
+	return call.Finish(result)
+}

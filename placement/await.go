@@ -1,0 +1,70 @@
+package placement
+
+import (
+	"context"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+// awaitHost returns the row once its host has answered, or once a silent host has been fenced off.
+func (p *Placer) awaitHost(ctx context.Context, sb *store.Sandbox, answer <-chan store.Topic) (*store.Sandbox, error) {
+	start, warm := time.Now(), sb.Source == "warm"
+	phase, limit := "start", p.cfg.StartTimeout
+	if warm {
+		phase, limit = "ack", p.cfg.AckTimeout
+	}
+	defer p.observe(phase, start)
+	check := time.NewTicker(p.cfg.AckTimeout)
+	defer check.Stop()
+	for {
+		overdue := false
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case why := <-answer:
+			if why == store.Ready && warm {
+				sb.State = store.Running
+				return sb, nil
+			}
+		case <-check.C:
+			overdue = time.Since(start) >= limit || !p.alive(ctx, sb.Host)
+		}
+		if overdue {
+			if _, err := p.store.Abandon(ctx, sb, store.ReasonSilent, ""); err != nil {
+				return nil, err
+			}
+		}
+		if now, err := p.reread(ctx, sb); err != nil || now.State != store.Creating {
+			return now, err
+		}
+	}
+}
+
+func (p *Placer) alive(ctx context.Context, host string) bool {
+	hosts, err := p.store.Hosts(ctx, host)
+	return err != nil || len(hosts) == 1 && hosts[0].Alive
+}
+
+func (p *Placer) reread(ctx context.Context, sb *store.Sandbox) (*store.Sandbox, error) {
+	now, err := p.store.Sandbox(ctx, sb.ID)
+	if err == nil && now == nil {
+		err = store.NoSandbox(sb.ID)
+	}
+	return now, err
+}
+
+// awaitFirstAttempt lets a retry share the fate of the request that it repeats, which may be on another node.
+func (p *Placer) awaitFirstAttempt(ctx context.Context, sb *store.Sandbox) (_ *store.Sandbox, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*p.cfg.StartTimeout+p.cfg.AckTimeout+sweepInterval)
+	defer cancel()
+	for pause := 2 * time.Millisecond; err == nil && sb.State == store.Creating; pause = min(2*pause, 200*time.Millisecond) {
+		if !loop.Sleep(ctx, pause) {
+			return nil, fault.New(fault.Unavailable, "the first request with this Idempotency-Key has not finished")
+		}
+		sb, err = p.reread(ctx, sb)
+	}
+	return sb, err
+}

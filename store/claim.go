@@ -1,0 +1,86 @@
+package store
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// MaxBatch keeps a batch's ids well within a notification's 8,000 bytes.
+const MaxBatch = 128
+
+// Claim asks for a sandbox. Its Ticket is also its id if no warm one is found.
+type Claim struct {
+	Sandbox   *Sandbox `json:"sandbox"`
+	Who       Actor    `json:"who"`
+	TimeoutMS int64    `json:"timeout_ms"`
+	// AvoidHost has just failed this request, and is used only if no other host can serve.
+	AvoidHost string `json:"avoid_host"`
+}
+
+// Outcome is what became of a Claim.
+type Outcome string
+
+// The outcomes.
+const (
+	Assigned Outcome = "assigned" // the host has been told
+	Repeat   Outcome = "repeat"   // the idempotency key names this earlier sandbox
+	Denied   Outcome = "denied"   // by the limit that Detail names
+	Full     Outcome = "full"     // no host can take it now
+)
+
+// ClaimResult has a Sandbox for Assigned and Repeat.
+type ClaimResult struct {
+	Outcome Outcome
+	Detail  string
+	Sandbox *Sandbox
+}
+
+// Claim checks limits, assigns, audits and notifies for a whole batch, in one transaction and one round trip.
+func (s *Store) Claim(ctx context.Context, batch []Claim) ([]ClaimResult, error) {
+	return query(ctx, s.claims, scanClaim, `SELECT c.outcome, c.detail, `+sandboxColumns+`
+		FROM claim_sandboxes($1) WITH ORDINALITY c, LATERAL (SELECT (c.sandbox).*) s ORDER BY c.ordinality`, batch)
+}
+
+func scanClaim(row pgx.CollectableRow) (r ClaimResult, err error) {
+	fields := make([]any, len(row.RawValues()))
+	fields[0], fields[1] = &r.Outcome, &r.Detail
+	if row.RawValues()[2] != nil {
+		r.Sandbox = new(Sandbox)
+		copy(fields[2:], r.Sandbox.fields())
+	}
+	err = row.Scan(fields...)
+	return r, err
+}
+
+// Acknowledge marks a host's assignments as running and wakes those who wait for
+// them. It returns the rows that were still the host's to take. source, if set, corrects theirs.
+func (s *Store) Acknowledge(ctx context.Context, host string, ids []string, source string) ([]Sandbox, error) {
+	return query(ctx, s.acks, scanSandbox, `WITH s AS (
+			UPDATE sandboxes SET state = 'running', source = coalesce(nullif($3, ''), source),
+				-- Time spent waiting for a restore is not taken from the sandbox's life.
+				expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END
+			WHERE id = ANY ($2) AND host = $1 AND state = 'creating' RETURNING *),
+		told AS MATERIALIZED (SELECT pg_notify('hearth', 'ready ' || string_agg(ticket, ' ')), `+lazyCommit+` FROM s HAVING count(*) > 0)
+		SELECT `+sandboxColumns+` FROM s, told`, host, ids, source)
+}
+
+// Why an assignment was abandoned.
+const (
+	ReasonSilent      = "host_silent"
+	ReasonRefused     = "host_refused"
+	ReasonStartFailed = "start_failed"
+)
+
+// Abandon ends an assignment that has not been acknowledged, after which the
+// host's acknowledgement fails. It returns nil if that came first.
+func (s *Store) Abandon(ctx context.Context, sb *Sandbox, reason, detail string) (*Sandbox, error) {
+	ended, err := s.EndSandbox(ctx, sb.ID, End{
+		Who: System, Action: "sandbox.abandon", State: Deleted, Reason: reason, Detail: detail,
+		IfGeneration: &sb.Generation, IfStates: []State{Creating},
+	})
+	if ended != nil && reason == ReasonSilent {
+		err = exec(ctx, s.db, `UPDATE hosts SET accepting = false WHERE id = $1`, sb.Host)
+	}
+	return ended, err
+}

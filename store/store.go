@@ -1,0 +1,187 @@
+// Package store is all of Hearth's SQL. Tables are the truth and a
+// notification is a hint: listeners read again after a reconnect and on a slow timer.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/lock"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/migrations"
+)
+
+const (
+	queryTimeout   = 10 * time.Second
+	connectTimeout = 3 * time.Second
+	// lazyCommit lets a statement return before its commit is on disk. It is for
+	// facts that a host states again from its own memory after a database crash.
+	lazyCommit = `set_config('synchronous_commit', 'off', true)`
+)
+
+// Store is a connection to one cluster's database.
+type Store struct {
+	log *slog.Logger
+	// The create path has connections of its own: it never queues behind other work, and its plans stay cached.
+	db, claims, acks *pgxpool.Pool
+	listener         listener
+}
+
+// Open connects and brings the schema up to date. Nodes may do so at the same time.
+func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("database URL: %w", err)
+	}
+	cfg.ConnConfig.ConnectTimeout = connectTimeout
+	cfg.ConnConfig.RuntimeParams["application_name"] = "hearth"
+	// A ping would cost a round trip; the listener notices a restart and resets the pools instead.
+	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	cfg.MaxConnLifetime, cfg.MaxConnIdleTime = 24*time.Hour, 24*time.Hour
+	if err := migrate(ctx, cfg.ConnConfig); err != nil {
+		return nil, err
+	}
+	s := &Store{log: log}
+	s.listener.config = cfg.ConnConfig.Copy()
+	for pool, size := range map[**pgxpool.Pool]int32{&s.db: 8, &s.claims: 1, &s.acks: 1} {
+		cfg := cfg.Copy()
+		cfg.MaxConns, cfg.MinConns = size, 1
+		if *pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func migrate(ctx context.Context, cfg *pgx.ConnConfig) error {
+	db := stdlib.OpenDB(*cfg)
+	defer db.Close()
+	if err := db.PingContext(ctx); err != nil {
+		return fmt.Errorf("connect to Postgres: %w", err)
+	}
+	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 300))
+	if err != nil {
+		return err
+	}
+	// The lock is held around everything, since goose creates its own table before it would take one.
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := locker.SessionLock(ctx, conn); err != nil {
+		return err
+	}
+	defer func() { _ = locker.SessionUnlock(ctx, conn) }()
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.FS)
+	if err != nil {
+		return err
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("migrate the database: %w", err)
+	}
+	current, known, err := provider.GetVersions(ctx)
+	if err == nil && current > known {
+		return fmt.Errorf("the database has schema version %d, from a newer release; this one knows %d", current, known)
+	}
+	return err
+}
+
+// Close ends the connections. Listen must have returned.
+func (s *Store) Close() {
+	for _, pool := range s.pools() {
+		pool.Close()
+	}
+}
+
+func (s *Store) pools() []*pgxpool.Pool { return []*pgxpool.Pool{s.db, s.claims, s.acks} }
+
+var errDown = fault.New(fault.Unavailable, "the database is unavailable")
+
+// classify tells an outage, which a client may wait out, from a bug.
+func classify(err error) error {
+	if _, described := errors.AsType[*fault.Error](err); err == nil || described {
+		return err
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// Connection exception, insufficient resources, operator intervention.
+		if !strings.Contains("08 53 57", pgErr.Code[:2]) {
+			return err
+		}
+	}
+	if _, ok := errors.AsType[pgx.ScanArgError](err); ok {
+		return err
+	}
+	return fmt.Errorf("%w: %w", errDown, err)
+}
+
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
+func query[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	rows, err := db.Query(ctx, sql, args...)
+	if err != nil {
+		return nil, classify(err)
+	}
+	all, err := pgx.CollectRows(rows, scan)
+	return all, classify(err)
+}
+
+// first is query for at most one row, and returns nil for none.
+func first[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any) (*T, error) {
+	all, err := query(ctx, db, scan, sql, args...)
+	if err != nil || len(all) == 0 {
+		return nil, err
+	}
+	return &all[0], nil
+}
+
+func exec(ctx context.Context, db querier, sql string, args ...any) error {
+	_, err := query(ctx, db, func(pgx.CollectableRow) (struct{}, error) { return struct{}{}, nil }, sql, args...)
+	return err
+}
+
+// Actor is who did something, for the audit log.
+type Actor struct {
+	Name      string `json:"actor"`
+	Address   string `json:"address,omitempty"`
+	RequestID string `json:"request_id,omitempty"`
+}
+
+// System is the actor for what Hearth does on its own.
+var System = Actor{Name: "system"}
+
+// Within reports whether tenant is scope or lies below it.
+func Within(tenant, scope string) bool {
+	return scope == "" || tenant == scope || strings.HasPrefix(tenant, scope+"/")
+}
+
+// change runs fn and its audit entry in one transaction, and tells every node to reload its catalog.
+func (s *Store) change(ctx context.Context, who Actor, tenant, action, target string, fn func(querier) error) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	var inner error
+	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
+		if inner = fn(tx); inner == nil {
+			inner = exec(ctx, tx, `SELECT log_action($1, $2, $3, $4, 'ok', ''), pg_notify('hearth', 'catalog')`, who, tenant, action, target)
+		}
+		return inner
+	})
+	if inner != nil {
+		return inner
+	}
+	return classify(err)
+}

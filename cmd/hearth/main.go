@@ -13,7 +13,7 @@ func main() {
 		serveCommand("up", "Run the API, a host and a private Postgres on this machine", true, true),
 		serveCommand("api", "Run an API node of a fleet", true, false),
 		serveCommand("host", "Run a host of a fleet", false, true),
-		downCommand(), doctorCommand(), benchCommand(),
+		downCommand(), doctorCommand(), benchCommand(), prefetchCommand(),
 	)
 	os.Exit(cli.Execute(root))
 }

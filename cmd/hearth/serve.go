@@ -39,7 +39,7 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 	}
 	if o.Host {
 		programFlags(f, o)
-		f.StringVar(&o.CacheDir, "cache-dir", "/var/cache/hearth", "downloads that all nodes on this machine share")
+		cacheFlag(f, &o.CacheDir)
 		f.IntVar(&o.MemoryMiB, "host-memory-mib", 0, "memory for sandboxes (default: the machine's)")
 		f.Float64Var(&o.Overcommit, "overcommit", 4, "how many times that the sandboxes' sizes may add up to")
 		f.DurationVar(&o.PoolIdle, "pool-idle", time.Minute, "how long a grown pool goes unneeded before it shrinks")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,9 +10,11 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/hearth-sandbox/hearth/bench"
 	"github.com/hearth-sandbox/hearth/internal/cli"
+	"github.com/hearth-sandbox/hearth/internal/debian"
 	"github.com/hearth-sandbox/hearth/internal/doctor"
 	"github.com/hearth-sandbox/hearth/internal/node"
 	"github.com/hearth-sandbox/hearth/internal/vmm/firecracker"
@@ -78,4 +81,27 @@ func benchCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func prefetchCommand() *cobra.Command {
+	cache := debian.Cache{Log: logger}
+	cmd := &cobra.Command{
+		Use: "prefetch", Short: "Build the base image and fetch the guest kernel now, and print their paths", Args: cobra.NoArgs, GroupID: cli.ServerGroup,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, fetch := range []func(context.Context) (string, error){cache.BaseImage, cache.Kernel} {
+				path, err := fetch(cmd.Context())
+				if err != nil {
+					return err
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), path)
+			}
+			return nil
+		},
+	}
+	cacheFlag(cmd.Flags(), &cache.Dir)
+	return cmd
+}
+
+func cacheFlag(f *pflag.FlagSet, dir *string) {
+	f.StringVar(dir, "cache-dir", "/var/cache/hearth", "downloads that all nodes on this machine share")
 }

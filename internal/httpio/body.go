@@ -33,7 +33,7 @@ const (
 // Body streams the request's body.
 func Body(ctx *fasthttp.RequestCtx) io.Reader {
 	if stream := ctx.RequestBodyStream(); stream != nil {
-		return &bodyReader{ctx: ctx, stream: stream}
+		return &bodyReader{ctx: ctx, stream: stream, owed: ctx.Request.Header.ContentLength()}
 	}
 	return bytes.NewReader(ctx.Request.Body())
 }
@@ -41,12 +41,14 @@ func Body(ctx *fasthttp.RequestCtx) io.Reader {
 type bodyReader struct {
 	ctx    *fasthttp.RequestCtx
 	stream io.Reader
+	// owed is what Content-Length still promises: fasthttp reports a cut connection as a plain end.
+	owed int
 }
 
 func (b *bodyReader) Read(p []byte) (int, error) {
 	_ = b.ctx.Conn().SetReadDeadline(time.Now().Add(StallTimeout))
 	n, err := b.stream.Read(p)
-	if err != nil && err != io.EOF {
+	if b.owed -= n; err != nil && (err != io.EOF || b.owed > 0) {
 		err = fault.New(fault.Invalid, "the request's body was cut short")
 	}
 	return n, err

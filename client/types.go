@@ -13,9 +13,16 @@ type CreateRequest struct {
 	Metadata       map[string]string `json:"metadata,omitempty"`
 	Size
 	Runtime string `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
+	Ports   Ports  `json:"ports,omitzero"`
 
 	// IdempotencyKey makes a retry return the same sandbox. It travels as a header.
 	IdempotencyKey string `json:"-"`
+}
+
+// Ports says how HTTP requests reach servers in a sandbox.
+type Ports struct {
+	Public bool   `json:"public,omitempty" doc:"Serve requests that carry no traffic token."`
+	Host   string `json:"host,omitempty" doc:"The Host header that the guest sees; ${PORT} is replaced."`
 }
 
 // Size is a sandbox's share of its host. In a request, zero means the template's default.
@@ -38,6 +45,7 @@ type Sandbox struct {
 	Size
 	Metadata  map[string]string `json:"metadata"`
 	OnTimeout string            `json:"on_timeout"`
+	Ports     Ports             `json:"ports"`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at"`
 }

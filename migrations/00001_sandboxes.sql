@@ -101,6 +101,8 @@ CREATE TABLE sandboxes (
     env             jsonb NOT NULL,
     metadata        jsonb NOT NULL,
     on_timeout      text NOT NULL,
+    options         jsonb NOT NULL,
+    network         jsonb,
     idempotency_key text COLLATE "C",
     request_hash    text NOT NULL,
     created_at      timestamptz NOT NULL DEFAULT now(),
@@ -178,6 +180,7 @@ DECLARE
     request jsonb;
     s sandboxes;
     avoid text;
+    only_host text;
     place record;
     assigned jsonb := '{}';
 BEGIN
@@ -186,6 +189,7 @@ BEGIN
         request := requests->i;
         s := jsonb_populate_record(NULL::sandboxes, request->'sandbox');
         avoid := request->>'avoid_host';
+        only_host := request->>'only_host';
         sandbox := NULL;
         detail := '';
 
@@ -209,7 +213,7 @@ BEGIN
         DELETE FROM warm WHERE ctid = (
             SELECT w.ctid FROM warm w
             WHERE (w.build, w.vcpus, w.memory_mib, w.disk_mib) = (s.build, s.vcpus, s.memory_mib, s.disk_mib)
-              AND (s.runtime = '' OR w.runtime = s.runtime) AND w.host <> avoid
+              AND (s.runtime = '' OR w.runtime = s.runtime) AND w.host <> avoid AND only_host IN ('', w.host)
               AND (SELECT h.accepting AND h.lease_until > now() FROM hosts h WHERE h.id = w.host)
             ORDER BY w.seq LIMIT 1 FOR UPDATE SKIP LOCKED)
         RETURNING id, host, runtime, 'warm' AS source INTO place;
@@ -217,7 +221,7 @@ BEGIN
             UPDATE hosts SET free_mib = free_mib - s.memory_mib WHERE id = (
                 SELECT h.id FROM hosts h
                 WHERE h.accepting AND h.lease_until > now() AND h.free_mib >= s.memory_mib
-                  AND (s.runtime = '' OR h.runtime = s.runtime)
+                  AND (s.runtime = '' OR h.runtime = s.runtime) AND only_host IN ('', h.id)
                 ORDER BY h.id = avoid, h.free_mib DESC LIMIT 1)
             RETURNING s.ticket AS id, id AS host, runtime, 'restore' AS source INTO place;
         END IF;
@@ -228,10 +232,10 @@ BEGIN
         END IF;
 
         INSERT INTO sandboxes (id, host, runtime, source, state, tenant, ticket, template, build, vcpus, memory_mib, disk_mib,
-            env, metadata, on_timeout, idempotency_key, request_hash, expires_at)
+            env, metadata, on_timeout, options, network, idempotency_key, request_hash, expires_at)
         VALUES (place.id, place.host, place.runtime, place.source, 'creating', s.tenant, s.ticket, s.template, s.build,
             s.vcpus, s.memory_mib, s.disk_mib, coalesce(s.env, '{}'), coalesce(s.metadata, '{}'), s.on_timeout,
-            s.idempotency_key, s.request_hash, now() + (request->>'timeout_ms')::bigint * interval '1 ms')
+            s.options, s.network, s.idempotency_key, s.request_hash, now() + (request->>'timeout_ms')::bigint * interval '1 ms')
         RETURNING * INTO sandbox;
         PERFORM charge(sandbox, 1), log_action(request->'who', s.tenant, 'sandbox.create', sandbox.id, 'ok', s.template);
         assigned := assigned || jsonb_build_object(sandbox.host, concat(assigned->>sandbox.host, ' ', sandbox.id));

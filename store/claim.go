@@ -16,6 +16,8 @@ type Claim struct {
 	TimeoutMS int64    `json:"timeout_ms"`
 	// AvoidHost has just failed this request, and is used only if no other host can serve.
 	AvoidHost string `json:"avoid_host"`
+	// OnlyHost, if set, is the one host that has the files to start it from.
+	OnlyHost string `json:"only_host"`
 }
 
 // Outcome is what became of a Claim.

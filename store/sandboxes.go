@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"time"
 
@@ -28,6 +29,15 @@ type Spec struct {
 	vmm.Shape
 }
 
+// Options are a sandbox's settings that SQL never looks into.
+type Options struct {
+	AutoResume  bool   `json:"auto_resume,omitempty"`
+	PublicPorts bool   `json:"public_ports,omitempty"`
+	PortHost    string `json:"port_host,omitempty"`
+	// Dialect is what an API dialect keeps so that it can describe the sandbox in its own terms.
+	Dialect json.RawMessage `json:"dialect,omitempty"`
+}
+
 // Sandbox is a row of sandboxes. The JSON form is what a claim sends.
 type Sandbox struct {
 	ID         string `json:"-"`
@@ -43,22 +53,27 @@ type Sandbox struct {
 	Source     string `json:"-"`
 	Template   string `json:"template"`
 	Spec
-	Env            map[string]string `json:"env,omitempty"`
-	Metadata       map[string]string `json:"metadata,omitempty"`
-	OnTimeout      string            `json:"on_timeout"`
-	IdempotencyKey string            `json:"idempotency_key,omitempty"`
-	RequestHash    string            `json:"request_hash"`
-	CreatedAt      time.Time         `json:"-"`
-	ExpiresAt      time.Time         `json:"-"`
+	Env       map[string]string `json:"env,omitempty"`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	OnTimeout string            `json:"on_timeout"`
+	Options   Options           `json:"options"`
+	// Network is the egress policy as its owner wrote it, or nil.
+	Network        json.RawMessage `json:"network,omitempty"`
+	IdempotencyKey string          `json:"idempotency_key,omitempty"`
+	RequestHash    string          `json:"request_hash"`
+	CreatedAt      time.Time       `json:"-"`
+	ExpiresAt      time.Time       `json:"-"`
 }
 
 const sandboxColumns = `s.id, s.seq, s.tenant, s.state, s.reason, s.detail, s.host, s.generation, s.ticket, s.runtime, s.source,
-	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.metadata, s.on_timeout, s.request_hash, s.created_at, s.expires_at`
+	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.metadata, s.on_timeout, s.options, s.network,
+	s.request_hash, s.created_at, s.expires_at`
 
 func (s *Sandbox) fields() []any {
 	return []any{
 		&s.ID, &s.Seq, &s.Tenant, &s.State, &s.Reason, &s.Detail, &s.Host, &s.Generation, &s.Ticket, &s.Runtime, &s.Source,
-		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Env, &s.Metadata, &s.OnTimeout, &s.RequestHash, &s.CreatedAt, &s.ExpiresAt,
+		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network),
+		&s.RequestHash, &s.CreatedAt, &s.ExpiresAt,
 	}
 }
 

@@ -36,7 +36,8 @@ func Root() *cobra.Command {
 	root.PersistentFlags().String("api-key", "", "an API key (default: the admin key in --data-dir)")
 	root.AddGroup(&cobra.Group{ID: ServerGroup, Title: "Server:"}, &cobra.Group{ID: "client", Title: "Client:"})
 	for _, cmd := range []*cobra.Command{
-		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(), poolCommand(), hostsCommand(),
+		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(),
+		portForwardCommand(), templateCommand(), poolCommand(), hostsCommand(),
 	} {
 		cmd.GroupID = "client"
 		root.AddCommand(cmd)

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -41,14 +40,14 @@ func (h *Host) Open(ctx context.Context, ref Ref, req *wire.Request) (*wire.Call
 	if err != nil {
 		return nil, err
 	}
-	filled := *req
-	filled.User = cmp.Or(req.User, baseUser)
 	if req.Exec != nil {
 		h.pools.Busy()
-		exec := *req.Exec
-		exec.BaseEnv, filled.Exec = row.Env, &exec
 	}
-	return sb.inst.Guest.Open(ctx, &filled)
+	filled, err := h.withDefaults(ctx, row, req)
+	if err != nil {
+		return nil, err
+	}
+	return sb.inst.Guest.Open(ctx, filled)
 }
 
 // ID is the host's name in the database.

@@ -158,3 +158,14 @@ func printable(text string) string {
 		return r
 	}, text)
 }
+
+// withDefaults fills in what a request leaves to its sandbox and its template.
+func (h *Host) withDefaults(_ context.Context, row *store.Sandbox, req *wire.Request) (*wire.Request, error) {
+	filled := *req
+	filled.User = cmp.Or(req.User, baseUser)
+	if req.Exec != nil {
+		exec := *req.Exec
+		exec.BaseEnv, filled.Exec = row.Env, &exec
+	}
+	return &filled, nil
+}

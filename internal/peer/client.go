@@ -3,7 +3,9 @@ package peer
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -21,7 +23,12 @@ const handshakeTimeout = 5 * time.Second
 type envelope struct {
 	Ref   host.Ref      `json:"ref"`
 	Guest *wire.Request `json:"guest,omitempty"`
+	// Order stands in for both. It always has a body, and is answered by one result.
+	Order *host.Order `json:"order,omitempty"`
 }
+
+// withBody is any request that a body follows.
+var withBody = &wire.Request{Op: wire.OpWrite}
 
 // Remotes holds an API node's links to hosts.
 type Remotes struct {
@@ -76,4 +83,14 @@ func (r *Remote) Open(ctx context.Context, ref host.Ref, req *wire.Request) (*wi
 		return nil, err
 	}
 	return call, nil
+}
+
+// Control implements host.Controller.
+func (r *Remote) Control(ctx context.Context, order host.Order, body io.Reader) (result json.RawMessage, _ error) {
+	call, err := r.client.OpenWith(ctx, withBody, envelope{Order: &order})
+	if err != nil {
+		return nil, err
+	}
+	err = call.Upload(body, &result)
+	return result, err
 }

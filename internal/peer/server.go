@@ -2,6 +2,7 @@ package peer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -49,12 +50,15 @@ func serve(conn *wire.Conn, h *host.Host) {
 	for {
 		f, err := conn.ReadFrame()
 		var e envelope
-		if err != nil || f.Kind != wire.KindRequest || f.Decode(&e) != nil || e.Guest == nil {
+		if err != nil || f.Kind != wire.KindRequest || f.Decode(&e) != nil || (e.Guest == nil) == (e.Order == nil) {
 			return
 		}
-		body := conn.Body(e.Guest)
+		body := conn.Body(cmp.Or(e.Guest, withBody))
 		var upload sync.WaitGroup
 		err = conn.Answer(func(ctx context.Context) (any, error) {
+			if e.Order != nil {
+				return h.Control(ctx, *e.Order, body)
+			}
 			call, err := h.Open(ctx, e.Ref, e.Guest)
 			if err != nil {
 				return nil, err

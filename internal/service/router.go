@@ -16,6 +16,7 @@ const maxRoutes = 100_000
 
 // Host is a host in this process or another. It checks the caller's scope itself.
 type Host interface {
+	host.Controller
 	Open(ctx context.Context, ref host.Ref, req *wire.Request) (*wire.Call, error)
 }
 

@@ -17,6 +17,7 @@ func view(s *store.Sandbox) client.Sandbox {
 	return client.Sandbox{
 		ID: s.ID, State: string(s.State), Reason: s.Reason, Source: s.Source, Runtime: s.Runtime, Host: s.Host,
 		Tenant: s.Tenant, Template: s.Template, Size: client.Size(s.Shape), Metadata: s.Metadata,
+		Ports:     client.Ports{Public: s.Options.PublicPorts, Host: s.Options.PortHost},
 		OnTimeout: s.OnTimeout, CreatedAt: s.CreatedAt.UTC(), ExpiresAt: s.ExpiresAt.UTC(),
 	}
 }
@@ -28,21 +29,12 @@ func viewOf(row *store.Sandbox, err error) (*client.Sandbox, error) {
 	return new(view(row)), nil
 }
 
-// spec resolves a template and a size.
-func (s *Service) spec(template string, size client.Size) (store.Spec, error) {
-	if template != store.BaseBuild {
-		return store.Spec{}, fault.New(fault.TemplateNotFound, "there is no template %.255q", template)
-	}
-	shape, err := shapeOf(size, s.cfg.BaseShape)
-	return store.Spec{Build: store.BaseBuild, Shape: shape}, err
-}
-
 func checkOnTimeout(action string) error { return checkChoice("on_timeout", action, "delete") }
 
 // Create returns a running sandbox.
 func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest) (*client.Sandbox, error) {
 	template := cmp.Or(req.Template, store.BaseBuild)
-	spec, specErr := s.spec(template, req.Size)
+	spec, onlyHost, specErr := s.resolveTemplate(ctx, c, template, req.Size)
 	timeout, timeoutErr := timeoutOf(*cmp.Or(req.TimeoutSeconds, new(defaultTimeout)))
 	err := cmp.Or(
 		specErr, timeoutErr,
@@ -50,6 +42,7 @@ func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest
 		checkChoice("runtime", req.Runtime, "firecracker", "gvisor"),
 		checkPairs("env", req.Env, maxEnvBytes),
 		checkPairs("metadata", req.Metadata, maxMetadataBytes),
+		checkText("ports.host", req.Ports.Host, maxNameBytes),
 		checkText("Idempotency-Key", req.IdempotencyKey, maxNameBytes),
 	)
 	if err != nil {
@@ -58,12 +51,13 @@ func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest
 	want := &store.Sandbox{
 		Tenant: c.Tenant, Runtime: req.Runtime, Template: template, Spec: spec, Env: req.Env, Metadata: req.Metadata,
 		OnTimeout: cmp.Or(req.OnTimeout, "delete"), IdempotencyKey: req.IdempotencyKey,
+		Options: store.Options{PublicPorts: req.Ports.Public, PortHost: req.Ports.Host},
 	}
 	if req.IdempotencyKey != "" {
 		canonical, _ := json.Marshal(req)
 		want.RequestHash = fmt.Sprintf("%x", sha256.Sum256(canonical))
 	}
-	row, err := s.cfg.Placer.Create(ctx, store.Claim{Sandbox: want, Who: c.Actor, TimeoutMS: timeout.Milliseconds()})
+	row, err := s.cfg.Placer.Create(ctx, store.Claim{Sandbox: want, Who: c.Actor, TimeoutMS: timeout.Milliseconds(), OnlyHost: onlyHost})
 	if err == nil {
 		s.router.remember(row)
 	}

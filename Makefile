@@ -21,7 +21,7 @@ test: setup build
 	$(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -count=1 -p 1 -timeout 30m $(TEST_FLAGS) ./...
 
 test-firecracker: setup build
-	CGO_ENABLED=0 $(GO) test -c -buildvcs=false -o bin/e2e.test ./test/e2e
+	CGO_ENABLED=0 $(GO) test -c -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
 	$(AS_ROOT) test/firecracker/run $(TEST_FLAGS)
 
 lint:

@@ -74,7 +74,7 @@ const (
 )
 
 func (a *api) routes() []route {
-	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.portRoutes(), a.templateRoutes(), a.poolRoutes())
+	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.poolRoutes())
 }
 
 func (a *api) sandboxRoutes() []route {

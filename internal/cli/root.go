@@ -37,7 +37,7 @@ func Root() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: ServerGroup, Title: "Server:"}, &cobra.Group{ID: "client", Title: "Client:"})
 	for _, cmd := range []*cobra.Command{
 		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(),
-		portForwardCommand(), templateCommand(), poolCommand(), hostsCommand(),
+		poolCommand(), hostsCommand(),
 	} {
 		cmd.GroupID = "client"
 		root.AddCommand(cmd)

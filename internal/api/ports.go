@@ -1,3 +1,0 @@
-package api
-
-func (a *api) portRoutes() []route { return nil }

@@ -1,3 +1,0 @@
-package api
-
-func (a *api) templateRoutes() []route { return nil }

@@ -1,0 +1,131 @@
+package placement
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/ident"
+	"github.com/hearth-sandbox/hearth/internal/pgtest"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+var spec = store.Spec{Build: "base", Shape: vmm.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}}
+
+func newPlacer(t *testing.T, db pgtest.DB, ack time.Duration) *Placer {
+	p := New(Config{AckTimeout: ack, StartTimeout: time.Minute}, db.Open(t, ""), slog.Default(), prometheus.NewRegistry())
+	pgtest.Background(t, p.Run)
+	return p
+}
+
+// addHost plays a host's side of the protocol. It offers warm rows and has no room for more.
+func addHost(t *testing.T, db pgtest.DB, name string, warm int, answers bool) *store.Store {
+	st := db.Open(t, name)
+	require.NoError(t, st.Heartbeat(t.Context(), store.Host{ID: name, Runtime: "gvisor", MemoryMiB: 1024}, time.Hour))
+	for range warm {
+		require.NoError(t, st.AddWarm(t.Context(), ident.New(), name, "gvisor", spec))
+	}
+	if answers {
+		st.On(store.Assign, func(ids []string) { _, _ = st.Acknowledge(t.Context(), name, ids, "") })
+	}
+	return st
+}
+
+func claimFor(tenant string) store.Claim {
+	return store.Claim{Sandbox: &store.Sandbox{Tenant: tenant, Template: "base", Spec: spec, OnTimeout: "delete"}, Who: store.System, TimeoutMS: 60_000}
+}
+
+func TestConcurrentCreatesThroughTwoNodesShareNothing(t *testing.T) {
+	db := pgtest.New(t)
+	addHost(t, db, "a", 90, true)
+	addHost(t, db, "b", 90, true)
+	placers := []*Placer{newPlacer(t, db, time.Minute), newPlacer(t, db, time.Minute)}
+	var ids sync.Map
+	var full atomic.Int64
+	var wg sync.WaitGroup
+	for i := range 200 {
+		wg.Go(func() {
+			sb, err := placers[i%2].Create(t.Context(), claimFor(""))
+			if fault.Is(err, fault.NoCapacity) {
+				full.Add(1)
+			} else if assert.NoError(t, err) {
+				_, taken := ids.LoadOrStore(sb.ID, true)
+				assert.False(t, taken)
+			}
+		})
+	}
+	wg.Wait()
+	var used, audited int
+	db.SQL(t, `SELECT used_sandboxes, (SELECT count(*) FROM audit WHERE action = 'sandbox.create' AND outcome = 'ok') FROM tenants`, &used, &audited)
+	assert.Equal(t, []int{20, 180, 180}, []int{int(full.Load()), used, audited})
+}
+
+func TestOneBadClaimFailsNoOtherInItsBatch(t *testing.T) {
+	db := pgtest.New(t)
+	addHost(t, db, "a", 20, true)
+	db.SQL(t, `INSERT INTO tenants (path, max_sandboxes) VALUES ('none', 0), ('none/child', NULL)`)
+	p := newPlacer(t, db, time.Minute)
+	batch := make([]*pending, 9)
+	for i := range batch {
+		batch[i] = &pending{claim: claimFor(""), done: make(chan error, 1)}
+		batch[i].claim.Sandbox.Ticket = ident.New()
+	}
+	batch[2].claim.Sandbox.Metadata = map[string]string{"Postgres refuses": "\x00"}
+	batch[4].claim.Sandbox.Tenant = "none/child"
+	batch[6].claim.Sandbox.IdempotencyKey, batch[7].claim.Sandbox.IdempotencyKey = "twice", "twice"
+	p.flush(t.Context(), batch)
+	var got []string
+	for _, item := range batch {
+		got = append(got, fmt.Sprint(<-item.done != nil, " ", item.result.Outcome))
+	}
+	const ok = "false assigned"
+	assert.Equal(t, []string{ok, ok, "true ", ok, "false denied", ok, ok, "false repeat", ok}, got)
+	assert.Equal(t, `tenant "none" limits sandboxes to 0 and uses 0`, batch[4].result.Detail)
+	assert.Equal(t, batch[6].result.Sandbox.ID, batch[7].result.Sandbox.ID)
+}
+
+func TestSilentHostIsFencedOff(t *testing.T) {
+	db := pgtest.New(t)
+	silent := addHost(t, db, "silent", 1, false)
+	addHost(t, db, "awake", 1, true)
+	sb, err := newPlacer(t, db, 500*time.Millisecond).Create(t.Context(), claimFor(""))
+	require.NoError(t, err)
+	assert.Equal(t, "awake", sb.Host)
+
+	var lost string
+	var used int
+	db.SQL(t, `SELECT id, (SELECT used_sandboxes FROM tenants) FROM sandboxes WHERE host = 'silent'`, &lost, &used)
+	late, err := silent.Acknowledge(t.Context(), "silent", []string{lost}, "")
+	require.NoError(t, err)
+	assert.Empty(t, late)
+	assert.Equal(t, 1, used)
+}
+
+func TestAssignmentOfADeadAPINodeIsReaped(t *testing.T) {
+	db := pgtest.New(t)
+	st := addHost(t, db, "a", 1, false)
+	claim := claimFor("")
+	claim.Sandbox.Ticket, claim.Sandbox.IdempotencyKey = ident.New(), "key"
+	results, err := st.Claim(t.Context(), []store.Claim{claim})
+	require.NoError(t, err)
+	for stale, want := range []store.State{store.Creating, store.Deleted} {
+		require.NoError(t, st.Sweep(t.Context(), time.Duration(1-stale)*time.Hour))
+		row, err := st.Sandbox(t.Context(), results[0].Sandbox.ID)
+		require.NoError(t, err)
+		assert.Equal(t, want, row.State)
+	}
+	var used, keys int
+	db.SQL(t, `SELECT used_sandboxes, (SELECT count(idempotency_key) FROM sandboxes) FROM tenants`, &used, &keys)
+	assert.Equal(t, []int{0, 0}, []int{used, keys})
+}

@@ -29,6 +29,8 @@ type Options struct {
 	Samples int
 	// Runc and Runsc are local programs, for the cold-start baselines.
 	Runc, Runsc string
+	// Origin, if set, is a folder from PrepareOrigin, and adds the egress rows.
+	Origin string
 	// Progress, if set, is told of each step.
 	Progress func(step string)
 }
@@ -59,14 +61,16 @@ func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error
 		_, restoreErr := c.SetPool(context.WithoutCancel(ctx), template, client.PoolRequest{Min: before.Min, Max: &before.Max})
 		err = errors.Join(err, restoreErr)
 	}()
-	r := &run{Options: o, c: c, report: Report{CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool}}
+	r := &run{Options: o, c: c, report: Report{CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool, Figures: map[string]float64{}}}
 	for _, step := range []struct {
 		name string
 		fn   func(context.Context) error
 	}{
 		{fmt.Sprintf("%d creates at %g a second", o.Creates, o.Rate), r.steadyLoad},
+		{"creates with a policy", r.withPolicy},
 		{"bursts", r.bursts},
 		{"an empty pool", r.emptyPool},
+		{"egress", r.egress},
 		{"cold-start baselines", r.baselines},
 	} {
 		if o.Progress != nil {

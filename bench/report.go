@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -30,7 +31,9 @@ type Report struct {
 	PoolSize int     `json:"pool_size"`
 	// HitRate is the share of the main run's creates that were warm.
 	HitRate float64 `json:"hit_rate"`
-	Rows    []Row   `json:"-"`
+	// Figures are the results that are not times. Each name ends with its unit.
+	Figures map[string]float64 `json:"figures"`
+	Rows    []Row              `json:"-"`
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -59,6 +62,10 @@ func (r *Report) Print(w io.Writer) {
 		fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.2f\t%d\t%d\t\n", row.Name, row.P50, row.P90, row.P99, row.N, row.Errors)
 	}
 	_ = table.Flush()
+	fmt.Fprintln(w)
+	for _, name := range slices.Sorted(maps.Keys(r.Figures)) {
+		fmt.Fprintf(w, "%s: %.2f\n", name, r.Figures[name])
+	}
 	for _, row := range r.Rows {
 		if row.Errors > 0 {
 			fmt.Fprintf(w, "\n%s: first error: %s\n", row.Name, row.FirstError)

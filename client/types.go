@@ -12,8 +12,9 @@ type CreateRequest struct {
 	Env            map[string]string `json:"env,omitempty" doc:"Given to every command, and never returned."`
 	Metadata       map[string]string `json:"metadata,omitempty"`
 	Size
-	Runtime string `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
-	Ports   Ports  `json:"ports,omitzero"`
+	Runtime string   `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
+	Ports   Ports    `json:"ports,omitzero"`
+	Network *Network `json:"network,omitempty" doc:"Default: the public internet."`
 
 	// IdempotencyKey makes a retry return the same sandbox. It travels as a header.
 	IdempotencyKey string `json:"-"`
@@ -46,6 +47,7 @@ type Sandbox struct {
 	Metadata  map[string]string `json:"metadata"`
 	OnTimeout string            `json:"on_timeout"`
 	Ports     Ports             `json:"ports"`
+	Network   *Network          `json:"network,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
 	ExpiresAt time.Time         `json:"expires_at"`
 }

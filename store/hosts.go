@@ -45,15 +45,15 @@ func (s *Store) RemoveWarm(ctx context.Context, host, id string) (bool, error) {
 
 // Holding is the database's view of one thing on a host. State is empty for a warm sandbox.
 type Holding struct {
-	ID         string
-	Generation int
-	State      State
+	ID                   string
+	Generation, Revision int
+	State                State
 }
 
 // Holdings lists, as of one instant, all that a host should have.
 func (s *Store) Holdings(ctx context.Context, host string) ([]Holding, error) {
-	return query(ctx, s.db, pgx.RowToStructByPos[Holding], `SELECT id, generation, state FROM sandboxes WHERE host = $1 AND released_at IS NULL
-		UNION ALL SELECT id, 1, '' FROM warm WHERE host = $1`, host)
+	return query(ctx, s.db, pgx.RowToStructByPos[Holding], `SELECT id, generation, revision, state FROM sandboxes WHERE host = $1 AND released_at IS NULL
+		UNION ALL SELECT id, 1, 0, '' FROM warm WHERE host = $1`, host)
 }
 
 // Held returns the rows of the sandboxes on a host, or only of those whose time is up.

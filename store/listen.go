@@ -23,7 +23,7 @@ const (
 	Ended   Topic = "end"     // to a host: these no longer are
 	Ready   Topic = "ready"   // the host has acknowledged these tickets
 	Failed  Topic = "failed"  // these tickets' assignments have ended
-	Catalog Topic = "catalog" // keys, pools or templates have changed
+	Catalog Topic = "catalog" // keys, tenants, secrets, pools or templates have changed
 	// Reconnected is raised locally whenever notifications may have been missed.
 	Reconnected Topic = "reconnected"
 

@@ -19,6 +19,7 @@ type State string
 const (
 	Creating State = "creating"
 	Running  State = "running"
+	Paused   State = "paused"
 	Lost     State = "lost"
 	Deleted  State = "deleted"
 )
@@ -59,6 +60,7 @@ type Sandbox struct {
 	Options   Options           `json:"options"`
 	// Network is the egress policy as its owner wrote it, or nil.
 	Network        json.RawMessage `json:"network,omitempty"`
+	Revision       int             `json:"-"`
 	IdempotencyKey string          `json:"idempotency_key,omitempty"`
 	RequestHash    string          `json:"request_hash"`
 	CreatedAt      time.Time       `json:"-"`
@@ -66,13 +68,13 @@ type Sandbox struct {
 }
 
 const sandboxColumns = `s.id, s.seq, s.tenant, s.state, s.reason, s.detail, s.host, s.generation, s.ticket, s.runtime, s.source,
-	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.metadata, s.on_timeout, s.options, s.network,
+	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.metadata, s.on_timeout, s.options, s.network, s.revision,
 	s.request_hash, s.created_at, s.expires_at`
 
 func (s *Sandbox) fields() []any {
 	return []any{
 		&s.ID, &s.Seq, &s.Tenant, &s.State, &s.Reason, &s.Detail, &s.Host, &s.Generation, &s.Ticket, &s.Runtime, &s.Source,
-		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network),
+		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network), &s.Revision,
 		&s.RequestHash, &s.CreatedAt, &s.ExpiresAt,
 	}
 }
@@ -118,16 +120,23 @@ type SandboxUpdate struct {
 	Timeout   *time.Duration
 	OnTimeout *string
 	Metadata  map[string]string
+	Network   json.RawMessage
+	// Dialect replaces that of the options.
+	Dialect json.RawMessage
+	// Extend keeps Timeout from shortening the sandbox's life.
+	Extend bool
 }
 
 // UpdateSandbox returns the new row, or nil if the sandbox has ended or is outside scope.
 func (s *Store) UpdateSandbox(ctx context.Context, who Actor, scope, id string, u SandboxUpdate) (*Sandbox, error) {
 	return first(ctx, s.db, scanSandbox, `WITH s AS (
-			UPDATE sandboxes SET expires_at = coalesce(now() + $4::interval, expires_at),
-				on_timeout = coalesce($5, on_timeout), metadata = coalesce($6, metadata)
+			UPDATE sandboxes SET expires_at = greatest(coalesce(now() + $4::interval, expires_at), CASE WHEN $8 THEN expires_at END),
+				on_timeout = coalesce($5, on_timeout), metadata = coalesce($6, metadata),
+				network = coalesce($7, network), revision = revision + ($7::jsonb IS NOT NULL)::integer,
+				options = coalesce(jsonb_set(options, '{dialect}', $9), options)
 			WHERE id = $1 AND within(tenant, $2) AND state NOT IN ('creating', 'lost', 'deleted') RETURNING *)
-		SELECT `+sandboxColumns+` FROM s, log_action($3, s.tenant, 'sandbox.update', s.id, 'ok', '')`,
-		id, scope, who, u.Timeout, u.OnTimeout, u.Metadata)
+		SELECT `+sandboxColumns+` FROM s, log_action($3, s.tenant, CASE WHEN $7 IS NULL THEN 'sandbox.update' ELSE 'sandbox.network' END, s.id, 'ok', '')`,
+		id, scope, who, u.Timeout, u.OnTimeout, u.Metadata, []byte(u.Network), u.Extend, []byte(u.Dialect))
 }
 
 // End describes how a sandbox ends. Each If field that is set must hold, or nothing happens.
@@ -161,7 +170,10 @@ func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return exec(ctx, s.db, `WITH keys AS (
+	return exec(ctx, s.db, `WITH logs AS (
+			DELETE FROM decisions WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM decisions WHERE at < now() - interval '1 day' LIMIT 50000 FOR UPDATE SKIP LOCKED))),
+		keys AS (
 			UPDATE sandboxes SET idempotency_key = NULL WHERE id IN (
 				SELECT id FROM sandboxes WHERE idempotency_key IS NOT NULL AND state <> 'lost' AND created_at < now() - interval '1 day'
 				LIMIT 10000 FOR UPDATE SKIP LOCKED))

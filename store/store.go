@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -154,6 +155,15 @@ func exec(ctx context.Context, db querier, sql string, args ...any) error {
 	return err
 }
 
+// mustAffect returns otherwise if the statement returns no row.
+func mustAffect(ctx context.Context, db querier, otherwise error, sql string, args ...any) error {
+	rows, err := query(ctx, db, func(pgx.CollectableRow) (struct{}, error) { return struct{}{}, nil }, sql, args...)
+	if err == nil && len(rows) == 0 {
+		return otherwise
+	}
+	return err
+}
+
 // Actor is who did something, for the audit log.
 type Actor struct {
 	Name      string `json:"actor"`
@@ -184,4 +194,15 @@ func (s *Store) change(ctx context.Context, who Actor, tenant, action, target st
 		return inner
 	}
 	return classify(err)
+}
+
+// Printable makes text that a guest or a runtime wrote fit for the database and for a reply.
+func Printable(text string) string {
+	text = strings.ToValidUTF8(text[:min(len(text), 4096)], "?")
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }

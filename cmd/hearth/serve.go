@@ -25,6 +25,7 @@ var (
 func serveFlags(f *pflag.FlagSet, o *node.Options) {
 	f.StringVar(&o.Listen, "listen", "", "address for HTTP (default "+node.DefaultListen+", or a free loopback port if that is taken)")
 	f.StringVar(&o.DatabaseURL, "database-url", "", "your own Postgres 14 or later")
+	f.StringVar(&o.MasterKeyFile, "master-key-file", "", "the key that secrets are encrypted under, the same on every node (default: master.key in the data folder)")
 	f.TextVar(&logLevel, "log-level", &logLevel, "debug, info, warn or error")
 	f.DurationVar(&o.Placement.AckTimeout, "ack-timeout", 2*time.Second, "how long a host has to acknowledge a warm sandbox")
 	f.DurationVar(&o.Placement.StartTimeout, "start-timeout", 2*time.Minute, "how long a host has to boot or restore a sandbox")
@@ -43,6 +44,9 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 		f.IntVar(&o.MemoryMiB, "host-memory-mib", 0, "memory for sandboxes (default: the machine's)")
 		f.Float64Var(&o.Overcommit, "overcommit", 4, "how many times that the sandboxes' sizes may add up to")
 		f.DurationVar(&o.PoolIdle, "pool-idle", time.Minute, "how long a grown pool goes unneeded before it shrinks")
+		f.StringVar(&o.Egress.Resolver, "egress-resolver", "", "upstream DNS server, as ADDRESS[:PORT] (default: the host's)")
+		f.StringVar(&o.Egress.CAFile, "egress-ca", "", "PEM file with more roots for verifying origins")
+		f.StringSliceVar(&o.Egress.AllowPrivate, "egress-allow-private", nil, "non-public CIDR that policies may reach; repeatable")
 		f.StringVar(&o.PeerListen, "peer-listen", "127.0.0.1:0", "address for API nodes in other processes")
 		f.StringVar(&o.PeerAddress, "peer-address", "", "that address as they see it, if it differs")
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -54,6 +55,7 @@ func benchCommand() *cobra.Command {
 	f.IntVar(&o.Pool, "pool", 20, "warm sandboxes; the pool is put back as it was afterwards")
 	f.IntVar(&o.Samples, "samples", 20, "samples of each of the slow rows")
 	f.StringVar(&o.Runsc, "runsc", "", "the runsc program for its baseline (default: beside hearth, or on PATH)")
+	f.StringVar(&o.Origin, "origin", "", "a folder from 'bench origin'; adds the egress rows")
 	asJSON := f.Bool("json", false, "print JSON instead of the table")
 	out := f.String("out", "", "also save the JSON to this file")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -80,6 +82,14 @@ func benchCommand() *cobra.Command {
 		}
 		return err
 	}
+	cmd.AddCommand(&cobra.Command{
+		Use: "origin FOLDER", Short: "Prepare a loopback origin for the egress rows, and print the flags that the node needs", Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags, err := bench.PrepareOrigin(args[0])
+			fmt.Fprintln(cmd.OutOrStdout(), strings.Join(flags, "\n"))
+			return err
+		},
+	})
 	return cmd
 }
 

@@ -74,7 +74,7 @@ const (
 )
 
 func (a *api) routes() []route {
-	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.poolRoutes())
+	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.networkRoutes(), a.poolRoutes())
 }
 
 func (a *api) sandboxRoutes() []route {

@@ -3,6 +3,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ func Root() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: ServerGroup, Title: "Server:"}, &cobra.Group{ID: "client", Title: "Client:"})
 	for _, cmd := range []*cobra.Command{
 		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(),
-		poolCommand(), hostsCommand(),
+		egressCommand(), secretCommand(), poolCommand(), hostsCommand(),
 	} {
 		cmd.GroupID = "client"
 		root.AddCommand(cmd)
@@ -190,10 +191,12 @@ func parsePairs(flag string, args []string, fromEnv bool) (map[string]string, er
 	return pairs, nil
 }
 
-// forEach applies fn to every argument, and reports every failure.
-func forEach(args []string, fn func(string) error) (err error) {
-	for _, arg := range args {
-		err = errors.Join(err, fn(arg))
-	}
-	return err
+// eachCommand builds a command that applies fn to every argument, and reports every failure.
+func eachCommand(use, summary string, fn func(*client.Client, context.Context, string) error) *cobra.Command {
+	return connected(use, summary, cobra.MinimumNArgs(1), func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
+		for _, arg := range args {
+			err = errors.Join(err, fn(c, cmd.Context(), arg))
+		}
+		return err
+	})
 }

@@ -17,6 +17,7 @@ type createFlags struct {
 	req           client.CreateRequest
 	timeout       int
 	env, metadata []string
+	network       networkFlags
 }
 
 func sizeFlags(f *pflag.FlagSet, size *client.Size) {
@@ -32,15 +33,17 @@ func (o *createFlags) register(f *pflag.FlagSet) {
 	f.StringArrayVar(&o.metadata, "metadata", nil, "KEY=VALUE; repeatable")
 	f.StringVar(&o.req.Runtime, "require-runtime", "", "insist on firecracker or gvisor")
 	sizeFlags(f, &o.req.Size)
+	o.network.register(f)
 }
 
 func (o *createFlags) request() (client.CreateRequest, error) {
 	req := o.req
-	var envErr, metadataErr error
+	var envErr, metadataErr, networkErr error
+	req.Network, networkErr = o.network.policy()
 	req.TimeoutSeconds = &o.timeout
 	req.Env, envErr = parsePairs("env", o.env, true)
 	req.Metadata, metadataErr = parsePairs("metadata", o.metadata, false)
-	return req, errors.Join(envErr, metadataErr)
+	return req, errors.Join(envErr, metadataErr, networkErr)
 }
 
 func createCommand() *cobra.Command {
@@ -93,9 +96,7 @@ func listCommand() *cobra.Command {
 }
 
 func removeCommand() *cobra.Command {
-	return connected("rm ID...", "Delete sandboxes", cobra.MinimumNArgs(1), func(cmd *cobra.Command, c *client.Client, ids []string) error {
-		return forEach(ids, func(id string) error { return c.Delete(cmd.Context(), id) })
-	})
+	return eachCommand("rm ID...", "Delete sandboxes", (*client.Client).Delete)
 }
 
 func poolCommand() *cobra.Command {

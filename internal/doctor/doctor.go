@@ -64,6 +64,8 @@ func Examine(dataDir, agent, wanted string, runtimes map[string]error) Report {
 		_, err := exec.LookPath(p[0])
 		r.add(filepath.Base(p[0]), "fail", unless(err == nil, "not installed"), p[1])
 	}
+	_, err = exec.LookPath("certutil")
+	r.add("certutil", "warn", unless(err == nil, "not installed, so some builds of Chromium will not trust the gateway"), "apt-get install libnss3-tools")
 	r.examineFolder(dataDir)
 	anyWorks := slices.Contains(slices.Collect(maps.Values(runtimes)), nil)
 	for _, name := range slices.Sorted(maps.Keys(runtimes)) {

@@ -107,6 +107,8 @@ func (a *agent) handle(ctx context.Context, conn *wire.Conn, req *wire.Request, 
 		return wire.Hello{Version: wire.Version}, nil
 	case wire.OpPrepare:
 		return nil, a.prepare(req.Prepare)
+	case wire.OpTrust:
+		return nil, trust(req.Trust)
 	case wire.OpExec:
 		return a.commands.exec(ctx, conn, req)
 	case wire.OpList:

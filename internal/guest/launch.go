@@ -41,6 +41,7 @@ func planLaunch(user string, e *wire.Exec) (*launch, error) {
 	if e.Terminal != nil {
 		env["TERM"] = "xterm-256color"
 	}
+	maps.Copy(env, trustEnv)
 	maps.Copy(env, e.BaseEnv)
 	maps.Copy(env, e.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {

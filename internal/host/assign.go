@@ -58,6 +58,7 @@ func (h *Host) bind(row *store.Sandbox) {
 	defer h.mu.Unlock()
 	if sb := h.sandboxes[row.ID]; sb != nil && sb.phase == binding && sb.generation == row.Generation {
 		sb.row.Store(row)
+		h.connect(sb.inst, row)
 		h.advanceLocked(sb, live)
 	}
 }
@@ -90,7 +91,7 @@ func (h *Host) startAssigned(sb *sandbox) {
 	}
 	ctx = context.WithoutCancel(ctx)
 	_ = h.heartbeat(ctx, lease) // so that the retry sees how much room there really is
-	_, _ = h.store.Abandon(ctx, row, reason, printable(err.Error()))
+	_, _ = h.store.Abandon(ctx, row, reason, store.Printable(err.Error()))
 }
 
 var errSlowStart = errors.New("it took longer than --start-timeout")

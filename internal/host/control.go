@@ -54,6 +54,15 @@ func (op Op[In, Out]) On(ctx context.Context, h Controller, ref Ref, in In, body
 	return out, err
 }
 
+// None stands for no arguments, or no result.
+type None struct{}
+
+// Do is On with no body, for an operation whose result is not needed.
+func (op Op[In, Out]) Do(ctx context.Context, h Controller, ref Ref, in In) error {
+	_, err := op.On(ctx, h, ref, in, nil)
+	return err
+}
+
 // Control implements Controller.
 func (h *Host) Control(ctx context.Context, order Order, body io.Reader) (json.RawMessage, error) {
 	run, ok := operations[order.Op]

@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/instance"
 	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/seal"
 	"github.com/hearth-sandbox/hearth/pool"
 	"github.com/hearth-sandbox/hearth/store"
 )
@@ -42,6 +43,7 @@ type Config struct {
 	Overcommit   float64
 	StartTimeout time.Duration
 	PoolIdle     time.Duration
+	Keys         *seal.Keyring
 }
 
 // Host serves between Open and Close.
@@ -56,11 +58,12 @@ type Host struct {
 	cancel context.CancelCauseFunc
 	work   sync.WaitGroup
 
-	acks                                   chan *sandbox
-	kickHeartbeat, kickReconcile, kickPool loop.Kick
+	acks                                      chan *sandbox
+	kickHeartbeat, kickReconcile, kickCatalog loop.Kick
 	// starts bounds the restores that clients wait for; more at once would only slow them all.
 	starts    chan struct{}
 	templates templates
+	network   network
 	phases    *prometheus.HistogramVec
 	losses    *prometheus.CounterVec
 
@@ -75,7 +78,7 @@ func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, me
 	h := &Host{
 		cfg: cfg, store: st, log: log, sandboxes: map[string]*sandbox{},
 		acks:          make(chan *sandbox, 4096),
-		kickHeartbeat: loop.NewKick(), kickReconcile: loop.NewKick(), kickPool: loop.NewKick(),
+		kickHeartbeat: loop.NewKick(), kickReconcile: loop.NewKick(), kickCatalog: loop.NewKick(),
 		starts: make(chan struct{}, runtime.NumCPU()),
 		memory: memory{budget: int(float64(cfg.MemoryMiB) * cfg.Overcommit), available: availableMiB},
 		phases: with.NewHistogramVec(prometheus.HistogramOpts{
@@ -90,6 +93,10 @@ func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, me
 		func() float64 { return float64(h.freeMiB()) })
 	h.ctx, h.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	h.pools = pool.New(pool.Config{Workers: max(1, runtime.NumCPU()/2), Idle: cfg.PoolIdle}, warmer{h}, log, metrics)
+	h.openNetwork(with)
+	if err := h.readCatalog(ctx); err != nil {
+		return nil, err
+	}
 	if err := h.adopt(ctx); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("take over from the previous daemon: %w", err)
@@ -105,11 +112,15 @@ func (h *Host) Start() {
 			h.Ended(id)
 		}
 	})
-	h.store.On(store.Catalog, func([]string) { h.kickPool.Raise() })
+	h.store.On(store.Catalog, func([]string) {
+		h.network.secrets.Clear()
+		h.kickCatalog.Raise()
+	})
 	h.store.On(store.Reconnected, func([]string) {
+		h.network.secrets.Clear()
 		h.kickHeartbeat.Raise()
 		h.kickReconcile.Raise()
-		h.kickPool.Raise()
+		h.kickCatalog.Raise()
 	})
 	every := func(interval time.Duration, kick loop.Kick, name string, fn func(context.Context) error) {
 		h.spawn(func() {
@@ -126,11 +137,17 @@ func (h *Host) Start() {
 		return h.heartbeat(ctx, lease)
 	})
 	every(reconcileInterval, h.kickReconcile, "reconcile", h.reconcile)
-	every(reconcileInterval, h.kickPool, "reading the pools", h.configurePools)
+	every(reconcileInterval, h.kickCatalog, "reading the catalog", h.readCatalog)
 	every(expiryInterval, nil, "expiry", h.expire)
 	h.spawn(func() { h.cfg.Launcher.Slots.Run(h.ctx) })
 	h.spawn(func() { h.pools.Run(h.ctx) })
+	h.spawn(func() { h.network.decisions.Run(h.ctx) })
+	h.spawn(func() { h.network.audit.Run(h.ctx) })
 	h.spawn(func() { loop.Batch(h.ctx, h.acks, store.MaxBatch, func(batch []*sandbox) { h.acknowledge(batch, "") }) })
+}
+
+func (h *Host) readCatalog(ctx context.Context) error {
+	return errors.Join(h.readCeilings(ctx), h.configurePools(ctx))
 }
 
 // spawn runs fn in the background, unless the host is closing.

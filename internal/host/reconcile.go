@@ -97,6 +97,8 @@ func (h *Host) honour(ctx context.Context, row store.Holding, asOf time.Time) er
 			h.bind(full)
 		}
 		return err
+	case h.phaseOf(sb) == live && sb.row.Load().Revision < row.Revision:
+		return h.refresh(ctx, sb)
 	}
 	return nil
 }

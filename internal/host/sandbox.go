@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,8 @@ type sandbox struct {
 	bound chan struct{}
 	// row is the record as of binding.
 	row atomic.Pointer[store.Sandbox]
+	// rebinding orders changes of row after that.
+	rebinding sync.Mutex
 
 	// The host's lock guards the rest. spec and inst do not change after starting.
 	spec     store.Spec

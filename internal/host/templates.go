@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"golang.org/x/sync/singleflight"
 
@@ -40,7 +38,7 @@ func (h *Host) Prepare(ctx context.Context, spec store.Spec) error {
 // templateSnapshot returns the snapshot that sandboxes of spec are restored from, booting once to make it if need be.
 func (h *Host) templateSnapshot(ctx context.Context, spec store.Spec) (_ *snapshot.Artifact, booted bool, _ error) {
 	parts := instance.Parts{Kit: h.cfg.Kit, Image: h.cfg.BaseImage, Shape: spec.Shape}
-	name := fmt.Sprintf("template-%.12x", sha256.Sum256(fmt.Appendln(nil, parts.Kit, parts.Image, parts.Shape)))
+	name := fmt.Sprintf("template-%.12x", sha256.Sum256(fmt.Appendln(nil, parts.Kit, parts.Image, parts.Shape, h.cfg.Launcher.Gateway.CA())))
 	if known, ok := h.templates.checked.Load(name); ok {
 		return known.(*snapshot.Artifact), false, nil
 	}
@@ -102,7 +100,7 @@ func (h *Host) bootAndSave(name string, parts instance.Parts) (*snapshot.Artifac
 		return nil, fmt.Errorf("boot the template: %w", err)
 	}
 	defer inst.Destroy() //nolint:errcheck // the next start collects what is left
-	if err := inst.Prepare(ctx, "template"); err != nil {
+	if err := cmp.Or(inst.Prepare(ctx, "template"), h.trust(ctx, inst)); err != nil {
 		return nil, err
 	}
 	// What these read stays in the guest's page cache, and so is shared by every clone.
@@ -146,17 +144,6 @@ func (h *Host) configurePools(ctx context.Context) error {
 	}
 	h.pools.Configure(bounds)
 	return nil
-}
-
-// printable makes text that a guest or a runtime wrote fit for the database and for a reply.
-func printable(text string) string {
-	text = strings.ToValidUTF8(text[:min(len(text), 4096)], "?")
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // withDefaults fills in what a request leaves to its sandbox and its template.

@@ -9,14 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/internal/wire"
-	"github.com/hearth-sandbox/hearth/netns"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
@@ -41,15 +43,14 @@ type Instance struct {
 	Name  string
 	Parts Parts
 	Guest *wire.Client
+	// Link is nil on a host without a gateway.
+	Link *egress.Link
 
 	launcher  *Launcher
 	cfg       vmm.Config
 	destroy   func() error
 	destroyed chan struct{}
 }
-
-// Slot is the instance's network slot.
-func (in *Instance) Slot() *netns.Slot { return in.cfg.Slot }
 
 // Dir is a folder that lasts exactly as long as the instance.
 func (in *Instance) Dir() string { return in.cfg.Dir }
@@ -65,6 +66,9 @@ func (in *Instance) Detach(cause error) {
 	if in.Machine != nil {
 		in.Guest.Close(cause)
 		in.Close()
+	}
+	if in.Link != nil {
+		in.Link.Close()
 	}
 }
 
@@ -90,6 +94,21 @@ func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 		return err
 	})
 	return in
+}
+
+func (in *Instance) attach() (err error) {
+	if gateway := in.launcher.Gateway; gateway != nil {
+		in.Link, err = gateway.Attach(in.cfg.Slot, filepath.Join(in.cfg.Dir, namesFile))
+	}
+	return err
+}
+
+// copyNames carries the guest's synthetic addresses, which its memory may hold, into or out of a snapshot.
+func copyNames(from, to string) error {
+	if err := sparse.Clone(filepath.Join(from, namesFile), filepath.Join(to, namesFile), 0o600); !os.IsNotExist(err) {
+		return err
+	}
+	return nil
 }
 
 func (in *Instance) setMachine(m vmm.Machine) {
@@ -148,6 +167,9 @@ func (in *Instance) Save(ctx context.Context, name string) (*snapshot.Artifact, 
 	}
 	defer draft.Discard()
 	if err := in.Snapshot(ctx, draft.Dir); err != nil {
+		return nil, err
+	}
+	if err := copyNames(in.cfg.Dir, draft.Dir); err != nil {
 		return nil, err
 	}
 	return draft.Publish(snapshot.Snapshot, name, snapshot.Manifest{

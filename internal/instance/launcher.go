@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/netns"
@@ -17,6 +18,7 @@ import (
 
 const (
 	partsFile = "parts.json"
+	namesFile = "names"
 	// patience is how long background work yields before it takes its full share, so that it cannot starve.
 	patience = time.Second
 )
@@ -35,6 +37,7 @@ type Launcher struct {
 	Runtime   vmm.Runtime
 	Artifacts *snapshot.Store
 	Slots     *netns.Pool
+	Gateway   *egress.Gateway
 	Cgroup    cgroup.Group
 	Dir       string
 }
@@ -62,6 +65,9 @@ func (l *Launcher) Boot(ctx context.Context, name string, p Parts) (*Instance, e
 func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, priority Priority) (*Instance, error) {
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
 	return l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+		if err := copyNames(from.Dir, cfg.Dir); err != nil {
+			return nil, err
+		}
 		return l.Runtime.Restore(ctx, cfg, from.Dir)
 	})
 }
@@ -95,6 +101,9 @@ func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Pri
 	if err := in.cfg.Group.Create(l.Runtime.Limits(p.Shape), weight); err != nil {
 		return nil, err
 	}
+	if err := in.attach(); err != nil {
+		return nil, err
+	}
 	machine, err := launch(ctx, in.cfg)
 	if err != nil {
 		return nil, err
@@ -122,8 +131,9 @@ func (l *Launcher) Recover(wanted []string) (adopted []*Instance, oom []string, 
 		whole := json.Unmarshal(data, &parts) == nil
 		in := l.newInstance(name, parts)
 		if whole && slices.Contains(wanted, name) {
-			if machine, err := l.Runtime.Adopt(in.cfg); err == nil {
+			if machine, dead := l.Runtime.Adopt(in.cfg); dead == nil {
 				in.setMachine(machine)
+				err = errors.Join(err, in.attach())
 				adopted, slots = append(adopted, in), append(slots, parts.Slot)
 				continue
 			}

@@ -31,7 +31,7 @@ func (n *Node) launcher(runtime vmm.Runtime, artifacts *snapshot.Store) (*instan
 		return nil, err
 	}
 	slots, err := netns.NewPool(filepath.Join(n.runDir(), "slots"), runtime.Link(), spareSlots)
-	return &instance.Launcher{Runtime: runtime, Artifacts: artifacts, Slots: slots, Cgroup: group, Dir: n.path("sandboxes")}, err
+	return &instance.Launcher{Runtime: runtime, Artifacts: artifacts, Slots: slots, Gateway: n.gateway, Cgroup: group, Dir: n.path("sandboxes")}, err
 }
 
 func (n *Node) hasSandboxes() bool {
@@ -106,7 +106,7 @@ func (n *Node) tryRuntime(ctx context.Context, cfg *host.Config, runtime vmm.Run
 func (n *Node) hostConfig() host.Config {
 	return host.Config{
 		ID: n.info.ID, MemoryMiB: cmp.Or(n.opts.MemoryMiB, host.Meminfo("MemTotal")), Overcommit: n.opts.Overcommit,
-		StartTimeout: n.opts.Placement.StartTimeout, PoolIdle: n.opts.PoolIdle,
+		StartTimeout: n.opts.Placement.StartTimeout, PoolIdle: n.opts.PoolIdle, Keys: n.keys,
 	}
 }
 
@@ -121,6 +121,9 @@ func (n *Node) startHost(ctx context.Context) error {
 		return errors.New("--peer-listen is on every interface, so --peer-address must say how API nodes reach this host")
 	}
 	cfg.Address = cmp.Or(n.opts.PeerAddress, listener.Addr().String())
+	if err := n.openGateway(ctx); err != nil {
+		return err
+	}
 	n.onStop(n.tidy)
 	if err := n.chooseRuntime(ctx, &cfg); err != nil {
 		return err

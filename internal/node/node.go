@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/api"
 	"github.com/hearth-sandbox/hearth/internal/apikey"
 	"github.com/hearth-sandbox/hearth/internal/durable"
@@ -25,6 +26,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/ident"
 	"github.com/hearth-sandbox/hearth/internal/peer"
 	"github.com/hearth-sandbox/hearth/internal/postgres"
+	"github.com/hearth-sandbox/hearth/internal/seal"
 	"github.com/hearth-sandbox/hearth/internal/service"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/placement"
@@ -45,6 +47,10 @@ type Node struct {
 	metrics  *prometheus.Registry
 	store    *store.Store
 	identity *peer.Identity
+	keys     *seal.Keyring
+	tokenKey []byte
+	gateway  *egress.Gateway
+	placer   *placement.Placer
 	service  *service.Service
 	ready    atomic.Bool
 	// undo is run once, in reverse.
@@ -76,9 +82,14 @@ func Start(ctx context.Context, opts Options, runtimes Runtimes, log *slog.Logge
 		return nil, err
 	}
 	n.background(func(ctx context.Context) { n.store.Listen(ctx, n.info.ID) })
+	if err := n.openKeyring(ctx); err != nil {
+		return nil, err
+	}
 	if n.identity, err = peer.Enrol(ctx, n.store, n.info.ID); err != nil {
 		return nil, err
 	}
+	n.placer = placement.New(n.opts.Placement, n.store, n.log, n.metrics)
+	n.background(n.placer.Run)
 	if opts.API {
 		if err := n.startService(ctx); err != nil {
 			return nil, err
@@ -198,15 +209,13 @@ func (n *Node) startService(ctx context.Context) error {
 	if err := cmp.Or(n.addAdminKey(ctx), n.addBasePool(ctx)); err != nil {
 		return err
 	}
-	placer := placement.New(n.opts.Placement, n.store, n.log, n.metrics)
 	remotes := &peer.Remotes{Identity: n.identity}
 	var err error
 	n.service, err = service.New(ctx, service.Config{
-		Store: n.store, Placer: placer, Log: n.log, BaseShape: n.opts.BaseShape,
+		Store: n.store, Placer: n.placer, Keys: n.keys, Log: n.log, BaseShape: n.opts.BaseShape,
 		Remote: func(h store.Host) service.Host { return remotes.Get(h) },
 	})
 	if err == nil {
-		n.background(placer.Run)
 		n.background(n.service.Run)
 	}
 	return err

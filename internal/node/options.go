@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/durable"
 	"github.com/hearth-sandbox/hearth/internal/service"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
@@ -29,6 +30,7 @@ type Options struct {
 	Listen            string
 	DatabaseURL       string
 	AdminKey          string `json:"-"`
+	MasterKeyFile     string
 	Placement         placement.Config
 	BaseShape         vmm.Shape
 	// PoolMin and PoolMax are the base pool's first bounds; with SetPool they replace later ones too.
@@ -42,6 +44,7 @@ type Options struct {
 	MemoryMiB                  int
 	Overcommit                 float64
 	PoolIdle                   time.Duration
+	Egress                     egress.Config
 }
 
 func (o *Options) check() error {

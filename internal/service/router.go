@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/host"
@@ -85,14 +86,36 @@ func (s *Service) hostOf(ctx context.Context, id string) (Host, error) {
 	if len(rows) == 0 || !rows[0].Alive {
 		return nil, fault.New(fault.Unavailable, "host %s is not running", id)
 	}
-	remote := s.cfg.Remote(rows[0])
+	return s.reach(rows[0]), nil
+}
+
+func (s *Service) reach(row store.Host) Host {
+	r := &s.router
+	if r.isLocal(row.ID) {
+		return r.local.Load()
+	}
+	remote := s.cfg.Remote(row)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.hosts == nil {
 		r.hosts = map[string]Host{}
 	}
-	r.hosts[id] = remote
-	return remote, nil
+	r.hosts[row.ID] = remote
+	return remote
+}
+
+// tellHosts gives every live host an order that it would otherwise get to by itself, a little later.
+func (s *Service) tellHosts(ctx context.Context, op host.Op[host.None, host.None]) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	rows, _ := s.store.Hosts(ctx, "")
+	var wg sync.WaitGroup
+	for _, row := range rows {
+		if row.Alive {
+			wg.Go(func() { _ = op.Do(ctx, s.reach(row), host.Ref{}, host.None{}) })
+		}
+	}
+	wg.Wait()
 }
 
 // onHost calls fn on the sandbox's host: first on a guess, and if that host

@@ -17,8 +17,8 @@ func view(s *store.Sandbox) client.Sandbox {
 	return client.Sandbox{
 		ID: s.ID, State: string(s.State), Reason: s.Reason, Source: s.Source, Runtime: s.Runtime, Host: s.Host,
 		Tenant: s.Tenant, Template: s.Template, Size: client.Size(s.Shape), Metadata: s.Metadata,
-		Ports:     client.Ports{Public: s.Options.PublicPorts, Host: s.Options.PortHost},
-		OnTimeout: s.OnTimeout, CreatedAt: s.CreatedAt.UTC(), ExpiresAt: s.ExpiresAt.UTC(),
+		Ports:   client.Ports{Public: s.Options.PublicPorts, Host: s.Options.PortHost},
+		Network: viewNetwork(s.Network), OnTimeout: s.OnTimeout, CreatedAt: s.CreatedAt.UTC(), ExpiresAt: s.ExpiresAt.UTC(),
 	}
 }
 
@@ -36,8 +36,9 @@ func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest
 	template := cmp.Or(req.Template, store.BaseBuild)
 	spec, onlyHost, specErr := s.resolveTemplate(ctx, c, template, req.Size)
 	timeout, timeoutErr := timeoutOf(*cmp.Or(req.TimeoutSeconds, new(defaultTimeout)))
+	network, networkErr := encodeNetwork(req.Network)
 	err := cmp.Or(
-		specErr, timeoutErr,
+		specErr, timeoutErr, networkErr,
 		checkOnTimeout(req.OnTimeout),
 		checkChoice("runtime", req.Runtime, "firecracker", "gvisor"),
 		checkPairs("env", req.Env, maxEnvBytes),
@@ -50,7 +51,7 @@ func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest
 	}
 	want := &store.Sandbox{
 		Tenant: c.Tenant, Runtime: req.Runtime, Template: template, Spec: spec, Env: req.Env, Metadata: req.Metadata,
-		OnTimeout: cmp.Or(req.OnTimeout, "delete"), IdempotencyKey: req.IdempotencyKey,
+		OnTimeout: cmp.Or(req.OnTimeout, "delete"), IdempotencyKey: req.IdempotencyKey, Network: network,
 		Options: store.Options{PublicPorts: req.Ports.Public, PortHost: req.Ports.Host},
 	}
 	if req.IdempotencyKey != "" {
@@ -66,11 +67,20 @@ func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest
 
 // row reads a sandbox that the caller may see.
 func (s *Service) row(ctx context.Context, c Caller, id string) (*store.Sandbox, error) {
+	row, err := s.pastRow(ctx, c, id)
+	if err == nil && row.State == store.Deleted {
+		return nil, store.NoSandbox(id)
+	}
+	return row, err
+}
+
+// pastRow also finds a deleted one.
+func (s *Service) pastRow(ctx context.Context, c Caller, id string) (*store.Sandbox, error) {
 	if !ident.Valid(id) {
 		return nil, store.NoSandbox(id)
 	}
 	row, err := s.store.Sandbox(ctx, id)
-	if err == nil && (row == nil || row.State == store.Deleted || !store.Within(row.Tenant, c.Tenant)) {
+	if err == nil && (row == nil || !store.Within(row.Tenant, c.Tenant)) {
 		return nil, store.NoSandbox(id)
 	}
 	return row, err
@@ -120,6 +130,10 @@ func (s *Service) Update(ctx context.Context, c Caller, id string, req client.Up
 	if err != nil {
 		return nil, err
 	}
+	return viewOf(s.update(ctx, c, id, update))
+}
+
+func (s *Service) update(ctx context.Context, c Caller, id string, update store.SandboxUpdate) (*store.Sandbox, error) {
 	if !ident.Valid(id) {
 		return nil, store.NoSandbox(id)
 	}
@@ -129,7 +143,7 @@ func (s *Service) Update(ctx context.Context, c Caller, id string, req client.Up
 			err = notRunning(row)
 		}
 	}
-	return viewOf(row, err)
+	return row, err
 }
 
 func notRunning(row *store.Sandbox) error {

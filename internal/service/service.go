@@ -14,6 +14,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/apikey"
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/seal"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/placement"
 	"github.com/hearth-sandbox/hearth/store"
@@ -26,6 +27,7 @@ type Config struct {
 	Store  *store.Store
 	Placer *placement.Placer
 	Log    *slog.Logger
+	Keys   *seal.Keyring
 	// BaseShape is the base template's default size.
 	BaseShape vmm.Shape
 	// Remote returns the way to a host in another process.

@@ -18,6 +18,7 @@ type Op string
 const (
 	OpHello   Op = "hello"   // → Hello
 	OpPrepare Op = "prepare" // Prepare
+	OpTrust   Op = "trust"   // Trust
 	OpExec    Op = "exec"    // Exec → Command event, output, Command
 	OpAttach  Op = "attach"  // Command, After → as OpExec
 	OpList    Op = "list"    // → []Command
@@ -39,6 +40,7 @@ type Request struct {
 	Op       Op        `json:"op"`
 	User     string    `json:"user,omitempty"`
 	Prepare  *Prepare  `json:"prepare,omitempty"`
+	Trust    *Trust    `json:"trust,omitempty"`
 	Exec     *Exec     `json:"exec,omitempty"`
 	Command  string    `json:"command,omitempty"`
 	After    *uint64   `json:"after,omitempty"`
@@ -66,6 +68,13 @@ type Prepare struct {
 	MachineID string    `json:"machine_id"`
 	Entropy   []byte    `json:"entropy"`
 	Now       time.Time `json:"now"`
+}
+
+// Trust is a CA for the guest's trust stores.
+type Trust struct {
+	PEM []byte `json:"pem"`
+	// NSS holds the files of a database that trusts it, for Chromium.
+	NSS map[string][]byte `json:"nss,omitempty"`
 }
 
 // Terminal is the size of a pseudo-terminal.

@@ -48,6 +48,8 @@ func scaled[T any](normal, slow T) T {
 }
 
 func TestMain(m *testing.M) {
+	binDir, _ = filepath.Abs(binDir)
+	isolate()
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
 		if strings.HasPrefix(name, "HEARTH_") && name != "HEARTH_CACHE_DIR" && name != "HEARTH_RUNSC" || strings.HasPrefix(name, "E2B_") {
@@ -58,7 +60,9 @@ func TestMain(m *testing.M) {
 	if workDir, err = os.MkdirTemp("/var/tmp", "hearth-e2e"); err != nil {
 		log.Fatal(err)
 	}
-	binDir, _ = filepath.Abs(binDir)
+	if err := startInternet(); err != nil {
+		log.Fatal(err)
+	}
 	// A space in the path, and parents that only root can enter, are part of the test.
 	shared = newNode("up", "shared node", "--pool-min=2", "--pool-max=2")
 	code := 1
@@ -103,11 +107,12 @@ func newNode(role, name string, args ...string) *node {
 	n := &node{role: role, dir: filepath.Join(workDir, name), url: "http://" + address}
 	n.args = []string{
 		role, "--data-dir", n.dir, "--listen", address,
-		"--default-memory-mib=256", "--default-disk-mib=2048",
+		"--master-key-file", workDir + "/master.key", "--default-memory-mib=256", "--default-disk-mib=2048",
 		"--ack-timeout", scaled("2s", "15s"), "--start-timeout", scaled("3m", "20m"),
 	}
 	if role != "api" {
-		n.args = append(n.args, "--runtime", runtimeName, "--overcommit=64", "--pool-idle=2s")
+		n.args = append(n.args, "--runtime", runtimeName, "--overcommit=64", "--pool-idle=2s",
+			"--egress-resolver", resolver.Address, "--egress-ca", workDir+"/origins.pem", "--egress-allow-private", openedRange)
 	}
 	n.args = append(n.args, args...)
 	return n

@@ -1,0 +1,95 @@
+package egress
+
+import (
+	"errors"
+	"net"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	maxQuerySize = 1232
+	answerTTL    = 30
+)
+
+func (l *Link) serveUDP(conn net.PacketConn) {
+	buf := make([]byte, maxQuerySize)
+	for {
+		n, from, err := conn.ReadFrom(buf)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		query := new(dns.Msg)
+		// Waiting leaves a flood in the socket's buffer, where the kernel drops it for free.
+		if l.queries.Wait(l.ctx) != nil || err != nil || query.Unpack(buf[:n]) != nil {
+			continue
+		}
+		l.admit(func() {
+			reply := l.answer(query)
+			reply.Truncate(dns.MinMsgSize)
+			if packet, err := reply.Pack(); err == nil {
+				_, _ = conn.WriteTo(packet, from)
+			}
+		})
+	}
+}
+
+func (l *Link) serveDNSStream(raw *net.TCPConn) {
+	conn := dns.Conn{Conn: raw}
+	for {
+		_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+		query, err := conn.ReadMsg()
+		if err != nil || l.queries.Wait(l.ctx) != nil || conn.WriteMsg(l.answer(query)) != nil {
+			return
+		}
+	}
+}
+
+func (l *Link) answer(query *dns.Msg) *dns.Msg {
+	reply := new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable, reply.Rcode = true, dns.RcodeRefused
+	policy := l.policy()
+	if policy == nil || query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
+		return reply
+	}
+	q := query.Question[0]
+	name, err := canonical(q.Name)
+	if err != nil {
+		reply.Rcode = dns.RcodeNameError
+		return reply
+	}
+	v := policy.lookup(name)
+	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET}
+	reply.Rcode = dns.RcodeSuccess
+	switch q.Qtype {
+	case dns.TypeA:
+		addr := sinkhole
+		if v.action != refuse {
+			if _, err = l.gateway.resolver.resolve(l.ctx, name); err != nil {
+				break
+			}
+			addr, header.Ttl = l.names.address(name), answerTTL
+		}
+		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
+	case dns.TypeTXT, dns.TypeMX, dns.TypeSRV, dns.TypeNS, dns.TypeCNAME, dns.TypeSOA, dns.TypeCAA:
+		if v.action == refuse {
+			reply.Rcode = dns.RcodeRefused
+			break
+		}
+		reply.Answer, err = l.gateway.resolver.query(l.ctx, name, q.Qtype)
+		for _, rr := range reply.Answer {
+			rr.Header().Name = q.Name
+		}
+	default:
+		// The link has no IPv6, and HTTPS records would let a client encrypt its SNI.
+		return reply
+	}
+	l.record("dns", name, v)
+	if err == errNoSuchName {
+		reply.Rcode = dns.RcodeNameError
+	} else if err != nil && err != errNoAddress {
+		reply.Rcode = dns.RcodeServerFailure
+	}
+	return reply
+}

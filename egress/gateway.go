@@ -1,0 +1,159 @@
+// Package egress is the only way out of a sandbox. It answers the guest's DNS,
+// judges each connection by the sandbox's policy, dials out itself, and adds
+// credentials where the guest cannot see them. docs/egress.md has the rules.
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+const (
+	dialTimeout      = 10 * time.Second
+	handshakeTimeout = 10 * time.Second
+	idleTimeout      = 10 * time.Minute
+	maxHeaderBytes   = 64 << 10
+	maxDialled       = 8
+)
+
+// Config is the operator's part of egress.
+type Config struct {
+	// Resolver is the upstream DNS server; without one, the host's are used.
+	Resolver string
+	// CAFile holds more roots for verifying origins.
+	CAFile string
+	// AllowPrivate are the non-public ranges that policies may reach.
+	AllowPrivate []string
+}
+
+// Gateway serves all of one host's sandboxes.
+type Gateway struct {
+	authority *Authority
+	roots     *x509.CertPool
+	resolver  *resolver
+	guard     guard
+	decisions *prometheus.CounterVec
+	limited   *prometheus.CounterVec
+}
+
+// New checks cfg.
+func New(cfg Config, authority *Authority, metrics prometheus.Registerer) (*Gateway, error) {
+	with := promauto.With(metrics)
+	g := &Gateway{
+		authority: authority, guard: guard{isOwn: isLocal},
+		decisions: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "hearth_egress_decisions_total", Help: "Verdicts of the gateway, by kind (dns, tcp, tls, http) and outcome.",
+		}, []string{"kind", "outcome"}),
+		limited: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "hearth_egress_limited_total", Help: "Times that a sandbox met a cap: connections, certificates or log.",
+		}, []string{"cap"}),
+	}
+	for _, text := range cfg.AllowPrivate {
+		r, err := parseRule(text)
+		if err != nil || r.name != "" || r.port != 0 {
+			return nil, fmt.Errorf("the private range %q must be an address or a CIDR", text)
+		}
+		g.guard.opened = append(g.guard.opened, r.prefix)
+	}
+	var err error
+	if g.roots, err = x509.SystemCertPool(); err != nil {
+		return nil, err
+	}
+	if cfg.CAFile != "" {
+		text, err := os.ReadFile(cfg.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		if !g.roots.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
+		}
+	}
+	g.resolver, err = newResolver(cfg.Resolver)
+	return g, err
+}
+
+// CA is the certificate that guests must trust.
+func (g *Gateway) CA() []byte { return g.authority.PEM() }
+
+// refusal is a dial that a rule stopped.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+// dial resolves t and connects to the first address that passes. The address
+// that was checked is the one that is dialled, so DNS has no second say.
+func (g *Gateway) dial(ctx context.Context, t target, judge func(target) verdict) (_ *net.TCPConn, err error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	addrs := []netip.Addr{t.addr}
+	if t.name != "" {
+		if addrs, err = g.resolver.resolve(ctx, t.name); err != nil {
+			return nil, err
+		}
+	}
+	addrs = addrs[:min(len(addrs), maxDialled)]
+	for i, addr := range addrs {
+		t.addr = unwrap(addr)
+		objection := g.guard.objection(addr)
+		if objection == "" {
+			objection = judge(t).rule
+		}
+		if objection != "" {
+			if err == nil {
+				err = refusal(objection)
+			}
+			continue
+		}
+		dialer := net.Dialer{}
+		if i < len(addrs)-1 {
+			dialer.Timeout = dialTimeout / 4
+		}
+		conn, dialErr := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, t.port))
+		if dialErr == nil {
+			return conn, nil
+		}
+		if err = errors.Unwrap(dialErr); err == nil { // the cause without the addresses
+			err = dialErr
+		}
+	}
+	return nil, err
+}
+
+func (g *Gateway) transport(dial func(context.Context, string) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext:     func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
+		TLSClientConfig: &tls.Config{RootCAs: g.roots, MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: handshakeTimeout,
+		ForceAttemptHTTP2: true, DisableCompression: true, IdleConnTimeout: time.Minute, ExpectContinueTimeout: time.Second,
+		MaxResponseHeaderBytes: 4 * maxHeaderBytes, MaxIdleConnsPerHost: 8,
+	}
+}
+
+// Transport is for the host's own requests on a tenant's behalf. They obey the address guard, and policy as a sandbox's would.
+func (g *Gateway) Transport(policy *Policy) *http.Transport {
+	return g.transport(func(ctx context.Context, address string) (net.Conn, error) {
+		r, err := parseRule(address)
+		if err != nil {
+			return nil, fmt.Errorf("%q %w", address, err)
+		}
+		v, t := policy.route(attempt{dialled: target{name: r.name, addr: r.prefix.Addr(), port: r.port}, proto: withTLS, claimed: r.name})
+		if v.action == refuse {
+			return nil, refusal(v.rule)
+		}
+		conn, err := g.dial(ctx, t, policy.resolved)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	})
+}

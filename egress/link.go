@@ -1,0 +1,215 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/netns"
+)
+
+// What one sandbox may take of the gateway.
+const (
+	maxConnections = 512 // from the guest, DNS queries in progress included
+	maxUpstream    = 1024
+	maxRequests    = 1024
+	maxCerts       = 256
+)
+
+// Owner is what the gateway needs to know of the sandbox behind a Link.
+type Owner struct {
+	// Policy is called on first need, which keeps its cost out of a create. Nil from it closes the network.
+	Policy func() *Policy
+	Secret func(ctx context.Context, name string) (Secret, error)
+	// Record and Used must not block.
+	Record func(client.Decision)
+	Used   func(secret, host string)
+}
+
+// Link is the gateway's end of one sandbox's network. A sandbox is known by the listener that it reaches.
+type Link struct {
+	gateway *Gateway
+	names   names
+	owner   atomic.Pointer[Owner]
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+
+	connections, upstream, requests chan struct{}
+	queries, accepts, mints         *rate.Limiter
+	// Refusals have their own allowance, so that busy traffic cannot push them out of the log.
+	logs map[bool]*rate.Limiter
+
+	mu    sync.Mutex
+	flows map[*flow]struct{}
+	certs map[string]minted
+}
+
+type minted struct {
+	cert *tls.Certificate
+	at   time.Time
+}
+
+// Attach opens listeners in a slot. All is refused until Bind. namesFile keeps the guest's synthetic addresses.
+func (g *Gateway) Attach(slot *netns.Slot, namesFile string) (*Link, error) {
+	l := &Link{
+		gateway: g, names: names{file: namesFile}, flows: map[*flow]struct{}{}, certs: map[string]minted{},
+		connections: make(chan struct{}, maxConnections), upstream: make(chan struct{}, maxUpstream), requests: make(chan struct{}, maxRequests),
+		queries: rate.NewLimiter(200, 400), accepts: rate.NewLimiter(1000, 2000), mints: rate.NewLimiter(20, 200),
+		logs: map[bool]*rate.Limiter{true: rate.NewLimiter(20, 200), false: rate.NewLimiter(20, 200)},
+	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	serve := func(c io.Closer, fn func()) {
+		context.AfterFunc(l.ctx, func() { _ = c.Close() })
+		l.work.Go(fn)
+	}
+	err := slot.Do(func() error {
+		for port, handle := range map[int]func(*net.TCPConn){netns.ProxyPort: l.serveFlow, netns.DNSPort: l.serveDNSStream} {
+			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{Port: port})
+			if err != nil {
+				return err
+			}
+			serve(listener, func() { l.accept(listener, handle) })
+		}
+		udp, err := net.ListenUDP("udp4", &net.UDPAddr{Port: netns.DNSPort})
+		if err == nil {
+			serve(udp, func() { l.serveUDP(udp) })
+		}
+		return err
+	})
+	if err != nil {
+		l.Close()
+		return nil, fmt.Errorf("open the gateway in a slot: %w", err)
+	}
+	return l, nil
+}
+
+// Close ends every connection and waits for that.
+func (l *Link) Close() {
+	l.cancel()
+	l.work.Wait()
+}
+
+// Bind sets or replaces the owner. When it returns, no connection is open that the new policy would treat differently.
+func (l *Link) Bind(owner Owner) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.owner.Store(&owner)
+	for f := range l.flows {
+		if !f.standsLocked(owner.Policy()) {
+			f.cutLocked()
+		}
+	}
+}
+
+func (l *Link) policy() *Policy {
+	if owner := l.owner.Load(); owner != nil {
+		return owner.Policy()
+	}
+	return nil
+}
+
+func (l *Link) take(slots chan struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		l.gateway.limited.WithLabelValues("connections").Inc()
+		return false
+	}
+}
+
+// admit runs fn in the background if the sandbox is within its cap.
+func (l *Link) admit(fn func()) bool {
+	if !l.take(l.connections) {
+		return false
+	}
+	l.work.Go(func() {
+		defer func() { <-l.connections }()
+		fn()
+	})
+	return true
+}
+
+func (l *Link) accept(listener *net.TCPListener, handle func(*net.TCPConn)) {
+	for l.accepts.Wait(l.ctx) == nil {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			loop.Sleep(l.ctx, 50*time.Millisecond)
+			continue
+		}
+		admitted := l.admit(func() {
+			defer conn.Close()
+			defer context.AfterFunc(l.ctx, func() { reset(conn) })()
+			handle(conn)
+		})
+		if !admitted {
+			reset(conn)
+		}
+	}
+}
+
+// reset closes a connection so that its peer sees a failure rather than an end.
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0)
+	_ = conn.Close()
+}
+
+// originalDestination is what the guest dialled before the slot's firewall redirected it.
+func originalDestination(conn *net.TCPConn) (dialled netip.AddrPort, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return dialled, err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		var sockaddr *unix.IPv6Mreq // only a buffer of the right size
+		if sockaddr, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST); err == nil {
+			b := sockaddr.Multiaddr
+			dialled = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[4:8])), uint16(b[2])<<8|uint16(b[3]))
+		}
+	})
+	return dialled, errors.Join(controlErr, err)
+}
+
+func (l *Link) record(kind, target string, v verdict) {
+	allowed := v.action != refuse
+	l.gateway.decisions.WithLabelValues(kind, map[bool]string{true: "allowed", false: "denied"}[allowed]).Inc()
+	if !l.logs[allowed].Allow() {
+		l.gateway.limited.WithLabelValues("log").Inc()
+		return
+	}
+	l.owner.Load().Record(client.Decision{Time: time.Now().UTC(), Kind: kind, Target: target[:min(len(target), 512)], Allowed: allowed, Rule: v.rule})
+}
+
+func (l *Link) certificate(host string) (*tls.Certificate, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if m := l.certs[host]; time.Since(m.at) < leafLife/2 {
+		return m.cert, nil
+	}
+	if !l.mints.Allow() {
+		l.gateway.limited.WithLabelValues("certificates").Inc()
+		return nil, errors.New("too many new names")
+	}
+	if len(l.certs) >= maxCerts {
+		clear(l.certs)
+	}
+	cert, err := l.gateway.authority.Issue(host)
+	if err == nil {
+		l.certs[host] = minted{cert, time.Now()}
+	}
+	return cert, err
+}

@@ -1,0 +1,226 @@
+package egress
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/fault"
+)
+
+const maxRules = 1000
+
+// Policy is a checked client.Network, together with the ceilings above it. It never changes.
+type Policy struct {
+	// layers must all allow a thing. The sandbox's own is the first.
+	layers      []layer
+	credentials []credential
+}
+
+type layer struct {
+	owner                    string // what a refusal calls it
+	open                     bool
+	allow, deny, passthrough rules
+}
+
+func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
+
+func parseList(field string, entries []string, namesOnly bool) (rules, error) {
+	if len(entries) > maxRules {
+		return nil, invalid("%s has %d entries; the limit is %d", field, len(entries), maxRules)
+	}
+	list := make(rules, len(entries))
+	for i, entry := range entries {
+		var err error
+		if list[i], err = parseRule(entry); err != nil {
+			return nil, invalid("%s[%d] %.300q %v", field, i, entry, err)
+		}
+		if namesOnly && list[i].name == "" {
+			return nil, invalid("%s[%d] %q must be a name or a *. wildcard", field, i, entry)
+		}
+	}
+	return list, nil
+}
+
+// CheckHosts refuses a secret's binding unless each entry is a name or a wildcard.
+func CheckHosts(hosts []string) error {
+	_, err := parseList("hosts", hosts, true)
+	return err
+}
+
+// Compile checks a policy, and names the entry that is wrong. Nil allows the public internet.
+func Compile(n *client.Network) (*Policy, error) {
+	n = cmp.Or(n, &client.Network{})
+	if n.Default != "" && n.Default != "allow" && n.Default != "deny" {
+		return nil, invalid("network.default is %.40q; it must be allow or deny", n.Default)
+	}
+	l := layer{owner: "the sandbox's policy", open: n.Default == "allow" || n.Default == "" && n.Allow == nil}
+	var errs [3]error
+	l.allow, errs[0] = parseList("network.allow", n.Allow, false)
+	l.deny, errs[1] = parseList("network.deny", n.Deny, false)
+	l.passthrough, errs[2] = parseList("network.passthrough", n.Passthrough, true)
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, err
+	}
+	credentials, err := parseCredentials(n.Credentials, l.passthrough)
+	return &Policy{layers: []layer{l}, credentials: credentials}, err
+}
+
+// Under returns p limited by a tenant's ceiling.
+func (p *Policy) Under(tenant string, ceiling *Policy) *Policy {
+	l := ceiling.layers[0]
+	l.owner = fmt.Sprintf("the policy of tenant %q", tenant)
+	return &Policy{layers: append(slices.Clip(p.layers), l), credentials: p.credentials}
+}
+
+// action is what the gateway does with a connection, from the least strict to the most.
+type action int
+
+const (
+	relay     action = iota // copy bytes
+	terminate               // speak HTTP with both sides and check each request
+	refuse
+)
+
+type verdict struct {
+	action action
+	rule   string
+}
+
+func (l *layer) refusal(r *rule) verdict {
+	if r == nil {
+		return verdict{refuse, "no allow rule of " + l.owner + " matches, and its default is deny"}
+	}
+	return verdict{refuse, fmt.Sprintf("the deny rule %q of %s", r.text, l.owner)}
+}
+
+// strictest asks every layer. Among equals the sandbox's own explains.
+func (p *Policy) strictest(ask func(*layer) verdict) verdict {
+	v := ask(&p.layers[0])
+	for i := 1; i < len(p.layers); i++ {
+		if next := ask(&p.layers[i]); next.action > v.action {
+			v = next
+		}
+	}
+	return v
+}
+
+var byDefault = verdict{relay, "default allow"}
+
+// lookup judges a DNS query: a name may be resolved if it could be reached on some port.
+func (p *Policy) lookup(name string) verdict {
+	return p.strictest(func(l *layer) verdict {
+		if r := l.deny.find(target{name: name}); r != nil {
+			return l.refusal(r)
+		}
+		if i := slices.IndexFunc(l.allow, func(r rule) bool { return r.matchesName(name) }); i >= 0 {
+			return verdict{relay, "allow " + l.allow[i].text}
+		}
+		if l.open {
+			return byDefault
+		}
+		return l.refusal(nil)
+	})
+}
+
+// protocol is what a connection's first bytes show.
+type protocol string
+
+const (
+	plainTCP  protocol = "tcp"
+	plainHTTP protocol = "http"
+	withTLS   protocol = "tls"
+)
+
+// toName judges a connection that the gateway would make by resolving t.name itself.
+// claimed is false when that name comes only from the synthetic address that was dialled.
+func (p *Policy) toName(t target, proto protocol, claimed bool) verdict {
+	t = target{name: t.name, port: t.port}
+	v := p.strictest(func(l *layer) verdict {
+		if r := l.deny.find(t); r != nil {
+			return l.refusal(r)
+		}
+		r, v := l.allow.find(t), byDefault
+		switch {
+		case r != nil:
+			v.rule = "allow " + r.text
+		case !l.open:
+			return l.refusal(nil)
+		}
+		switch {
+		case claimed:
+			if (r != nil || l.deny.hasNames()) && (proto != withTLS || l.passthrough.find(t) == nil) {
+				v.action = terminate
+			}
+		case l.open:
+		case proto != plainTCP:
+			return verdict{refuse, "the connection names no host, so only an address rule of " + l.owner + " could allow it"}
+		// On the web's ports, other TCP would be a way round the checks of SNI and Host.
+		case t.port == 80 || t.port == 443 || !slices.ContainsFunc(l.allow, func(r rule) bool { return r.port != 0 && r.matches(t) }):
+			return verdict{refuse, "this is neither HTTP nor TLS, and " + l.owner + " does not list the name with a port other than 80 and 443"}
+		}
+		return v
+	})
+	if v.action == relay && claimed && proto == withTLS && p.hasCredentials(t) {
+		v.action = terminate
+	}
+	return v
+}
+
+// toAddress judges a connection to the address that the guest dialled. t.name, which the guest only claims, can refuse but never allow.
+func (p *Policy) toAddress(t target) (v verdict, listed bool) {
+	v = p.strictest(func(l *layer) verdict {
+		if r := l.deny.find(t); r != nil {
+			return l.refusal(r)
+		}
+		if r := l.allow.find(target{addr: t.addr, port: t.port}); r != nil {
+			listed = true
+			return verdict{relay, "allow " + r.text}
+		}
+		if l.open {
+			return byDefault
+		}
+		return l.refusal(nil)
+	})
+	return v, listed
+}
+
+// resolved judges the address that an allowed name turned out to have.
+func (p *Policy) resolved(t target) verdict {
+	return p.strictest(func(l *layer) verdict {
+		if r := l.deny.find(t); r != nil {
+			return l.refusal(r)
+		}
+		return verdict{}
+	})
+}
+
+// attempt is all that is known of a connection before anything is dialled.
+type attempt struct {
+	// dialled has a name if the guest dialled a synthetic address, and an address if it dialled a real one.
+	dialled target
+	proto   protocol
+	claimed string // by SNI or Host
+}
+
+// route decides an attempt, and where it goes.
+func (p *Policy) route(a attempt) (verdict, target) {
+	named := target{name: cmp.Or(a.claimed, a.dialled.name), port: a.dialled.port}
+	if !a.dialled.addr.IsValid() {
+		if named.name == "" {
+			return verdict{refuse, "the address stands for a name that is not allowed, or is no longer known"}, named
+		}
+		return p.toName(named, a.proto, a.claimed != ""), named
+	}
+	direct, listed := p.toAddress(target{name: a.claimed, addr: a.dialled.addr, port: a.dialled.port})
+	if a.claimed == "" {
+		return direct, a.dialled
+	}
+	byName := p.toName(named, a.proto, true)
+	ruled := byName.rule != byDefault.rule || p.hasCredentials(named)
+	if direct.action == refuse || byName.action == terminate && (ruled || !listed) {
+		return byName, named
+	}
+	return direct, a.dialled
+}

@@ -1,0 +1,208 @@
+package egress
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+var silent = log.New(io.Discard, "", 0)
+
+// guestConn replays what was sniffed, and is also the listener that yields it once.
+type guestConn struct {
+	net.Conn
+	r    io.Reader
+	next chan net.Conn
+	done func()
+}
+
+func (c *guestConn) Read(p []byte) (int, error) { return c.r.Read(p) }
+func (c *guestConn) Addr() net.Addr             { return c.LocalAddr() }
+
+func (c *guestConn) Close() error {
+	c.done()
+	return c.Conn.Close()
+}
+
+func (c *guestConn) Accept() (net.Conn, error) {
+	if conn, ok := <-c.next; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+// serveHTTP speaks HTTP with the guest until the connection ends. With a cause, it only reports that.
+func (f *flow) serveHTTP(first []byte, cause error) {
+	guest := &guestConn{Conn: f.guest, r: io.MultiReader(bytes.NewReader(first), f.guest), next: make(chan net.Conn, 1)}
+	guest.done = sync.OnceFunc(func() { close(guest.next) })
+	if f.attempt.proto == withTLS {
+		guest.next <- tls.Server(guest, &tls.Config{
+			NextProtos: []string{"h2", "http/1.1"}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return f.link.certificate(cmp.Or(f.to.name, f.to.addr.String()))
+			},
+		})
+	} else {
+		guest.next <- guest
+	}
+	transport := f.link.gateway.transport(func(ctx context.Context, _ string) (net.Conn, error) {
+		conn, err := f.dial(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	})
+	defer transport.CloseIdleConnections()
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if cause != nil {
+				w.Header().Set("Connection", "close")
+				f.fail(w, cause)
+			} else if err := f.forward(w, r, transport); err != nil {
+				f.record(r, err)
+				f.fail(w, err)
+			}
+		}),
+		ReadHeaderTimeout: handshakeTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 128, MaxReceiveBufferPerConnection: 512 << 10, MaxReadFrameSize: 64 << 10},
+		ErrorLog: silent, DisableGeneralOptionsHandler: true, BaseContext: func(net.Listener) context.Context { return f.ctx },
+	}
+	_ = server.Serve(guest)
+}
+
+func (f *flow) fail(w http.ResponseWriter, err error) {
+	if rule, ok := errors.AsType[refusal](err); ok {
+		w.Header().Set("X-Hearth-Denied", strings.Trim(strconv.QuoteToASCII(strings.ReplaceAll(string(rule), `"`, "'")), `"`))
+		http.Error(w, fmt.Sprintf("Hearth refused this request to %s: %s.", f.to, rule), http.StatusForbidden)
+		return
+	}
+	http.Error(w, fmt.Sprintf("Hearth could not complete this request to %s: %v.", f.to, err), http.StatusBadGateway)
+}
+
+// record leaves the query out, since it may hold the guest's own tokens.
+func (f *flow) record(r *http.Request, err error) {
+	v := f.verdict
+	if rule, ok := errors.AsType[refusal](err); ok {
+		v = verdict{refuse, string(rule)}
+	}
+	f.link.record("http", r.Method+" "+f.to.String()+r.URL.EscapedPath(), v)
+}
+
+// isRouting reports whether a proxy or a framework at the origin might let the header overrule the host, the path or the method.
+func isRouting(name string) bool {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	return name == "forwarded" || strings.HasSuffix(name, "-host") || strings.HasSuffix(name, "-override") || slices.ContainsFunc(
+		[]string{"x-forwarded-", "x-original-", "x-rewrite-", "x-envoy-", "x-http-method"}, func(p string) bool { return strings.HasPrefix(name, p) })
+}
+
+// check compares a request with the name that its connection was allowed for.
+func (f *flow) check(r *http.Request, in injection) error {
+	host, err := canonical(hostOnly(r.Host))
+	_, port, _ := net.SplitHostPort(r.Host)
+	switch {
+	case r.Method == http.MethodConnect:
+		return refusal("CONNECT is not allowed")
+	case err != nil || host != f.to.name || port != "" && port != strconv.Itoa(int(f.to.port)):
+		return refusal(fmt.Sprintf("the request names the host %.100q, and its connection was allowed for %s", r.Host, f.to))
+	case r.URL.Opaque != "" || r.URL.User != nil:
+		return refusal("the request's target is not a path")
+	case len(in.masked)+len(in.headers) > 0 && slices.Contains([]string{"TRACE", "TRACK"}, strings.ToUpper(r.Method)):
+		return refusal("TRACE is not allowed to a host that has credentials")
+	case httpguts.HeaderValuesContainsToken(r.Header["Connection"], "Host"):
+		return refusal("the Connection header names Host")
+	}
+	for name := range in.headers {
+		if httpguts.HeaderValuesContainsToken(r.Header["Connection"], name) {
+			return refusal("the Connection header names the injected header " + name)
+		}
+	}
+	return nil
+}
+
+func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper) error {
+	l := f.link
+	if !l.take(l.requests) {
+		return errors.New("the sandbox has too many requests in progress")
+	}
+	defer func() { <-l.requests }()
+	owner := l.owner.Load()
+	policy := owner.Policy()
+	if policy == nil {
+		return refusal("the sandbox has no network")
+	}
+	in, err := policy.inject(r.Context(), f.to, r, owner.Secret)
+	if err != nil {
+		return refusal(err.Error())
+	}
+	if err := f.check(r, in); err != nil {
+		return err
+	}
+	// After any other upgrade, such as h2c, further requests would pass unseen.
+	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+		r.Header.Del("Upgrade")
+	}
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	w.Header()["Content-Type"] = nil // or the server would guess one
+	mask := newMask(in.masked)
+	proxy := &httputil.ReverseProxy{
+		Transport: transport, FlushInterval: -1, ErrorLog: silent, BufferPool: copyBuffers{},
+		Rewrite: func(pr *httputil.ProxyRequest) { f.rewrite(pr, in, mask != nil) },
+		ModifyResponse: func(resp *http.Response) error {
+			f.record(r, nil)
+			return mask.reply(resp)
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
+	}
+	for _, name := range in.used {
+		owner.Used(name, f.to.name)
+	}
+	proxy.ServeHTTP(mask.writer(w), r)
+	if _, refused := errors.AsType[refusal](err); err != nil && !refused && mask != nil {
+		return errors.New(mask.text(err.Error())) // it may quote a malformed reply
+	}
+	return err
+}
+
+func (f *flow) rewrite(pr *httputil.ProxyRequest, in injection, masked bool) {
+	out := pr.Out
+	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", f.to.String(), pr.In.URL.RawQuery
+	if pr.In.TLS != nil {
+		out.URL.Scheme = "https"
+	}
+	// Trailers arrive after the request has been judged, so none is passed on.
+	out.Trailer = nil
+	for name := range out.Header {
+		if isRouting(name) {
+			delete(out.Header, name)
+		}
+	}
+	for name, value := range in.headers {
+		out.Header.Set(name, value)
+	}
+	if masked {
+		out.Header.Set("Accept-Encoding", "identity")
+		out.Header.Del("Sec-Websocket-Extensions")
+		out.Header.Del("Grpc-Accept-Encoding")
+	}
+}
+
+type copyBuffers struct{}
+
+var bufferPool = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+func (copyBuffers) Get() []byte  { return bufferPool.Get().(*[64 << 10]byte)[:] }
+func (copyBuffers) Put(b []byte) { bufferPool.Put((*[64 << 10]byte)(b)) }

@@ -1,0 +1,45 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/hearth-sandbox/hearth/internal/instance"
+	"github.com/hearth-sandbox/hearth/internal/wire"
+)
+
+// trust puts the gateway's CA into a freshly booted guest.
+func (h *Host) trust(ctx context.Context, inst *instance.Instance) (err error) {
+	t := &wire.Trust{PEM: h.cfg.Launcher.Gateway.CA()}
+	if t.NSS, err = nssDatabase(ctx, t.PEM); err != nil {
+		h.log.Warn("builds of Chromium that ignore policy files will not trust the gateway; install libnss3-tools", "error", err)
+	}
+	return inst.Guest.Do(ctx, &wire.Request{Op: wire.OpTrust, Trust: t}, nil)
+}
+
+// nssDatabase is made on the host, since few images have the tool.
+func nssDatabase(ctx context.Context, ca []byte) (map[string][]byte, error) {
+	dir, err := os.MkdirTemp("", "hearth-nss")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	for _, args := range [][]string{{"-N", "--empty-password"}, {"-A", "-a", "-n", "Hearth gateway", "-t", "C,,"}} {
+		cmd := exec.CommandContext(ctx, "certutil", append(args, "-d", "sql:"+dir)...)
+		cmd.Stdin = bytes.NewReader(ca)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("certutil: %w: %s", err, out)
+		}
+	}
+	files := map[string][]byte{}
+	for _, name := range []string{"cert9.db", "key4.db"} {
+		if files[name], err = os.ReadFile(filepath.Join(dir, name)); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}

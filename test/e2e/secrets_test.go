@@ -1,0 +1,204 @@
+package e2e
+
+import (
+	"archive/zip"
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/egress"
+	"github.com/hearth-sandbox/hearth/internal/ident"
+)
+
+func withToken(host, prefix string, methods ...string) client.Credential {
+	return client.Credential{Host: host, PathPrefix: prefix, Methods: methods, Headers: map[string]string{"authorization": "Bearer ${secret:TOKEN}"}}
+}
+
+func putToken(t *testing.T, hosts ...string) string {
+	value := "sk-" + ident.New()
+	must(shared.PutSecret(ctx, "TOKEN", client.SecretRequest{Value: value, Hosts: hosts}))(t)
+	t.Cleanup(func() { _ = shared.DeleteSecret(ctx, "TOKEN") })
+	return value
+}
+
+func echoAuthorization(w http.ResponseWriter, r *http.Request) {
+	value := r.Header.Get("Authorization")
+	switch w.Header().Set("X-Echo", value); r.URL.Path {
+	case "/v1/redirect":
+		http.Redirect(w, r, "https://other.cdn.test/v1/landing", http.StatusTemporaryRedirect)
+	case "/v1/gzip":
+		w.Header().Set("Content-Encoding", "gzip")
+		z := gzip.NewWriter(w)
+		_, _ = io.WriteString(z, value)
+		_ = z.Close()
+	case "/v1/brotli":
+		w.Header().Set("Content-Encoding", "br")
+		_, _ = io.WriteString(w, value)
+	case "/v1/drip":
+		w.WriteHeader(http.StatusEarlyHints)
+		for i := range value {
+			_, _ = io.WriteString(w, value[i:i+1])
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(2 * time.Millisecond)
+		}
+		w.Header().Set(http.TrailerPrefix+"X-Last", value)
+	default:
+		_, _ = io.WriteString(w, "["+value+"]")
+	}
+}
+
+func TestCredentialsStayOutsideTheGuest(t *testing.T) {
+	cdn, value := startOrigin(t, cdnIP, originCA, echoAuthorization), putToken(t)
+	stranger := must(egress.LoadAuthority(must(egress.NewAuthority("Stranger"))(t)))(t)
+	impostor := startOrigin(t, otherIP, stranger, nil)
+	resolver.Set("impostor.test", "A", otherIP)
+	b := shared.sandbox(t, client.CreateRequest{Network: &client.Network{
+		Allow:       []string{"*.cdn.test", "impostor.test"},
+		Credentials: []client.Credential{withToken("api.cdn.test", "/v1"), withToken("write.cdn.test", "", "patch"), withToken("impostor.test", "")},
+	}})
+	received := func() (all []string) {
+		for _, r := range cdn.drain() {
+			all = append(all, strings.Replace(r.Header.Get("Authorization"), value, "VALUE", 1))
+		}
+		return all
+	}
+	stars := "Bearer " + strings.Repeat("*", len(value))
+
+	t.Run("injected by host, path and method", func(t *testing.T) {
+		b.with(t).curl("-H 'Authorization: mine' https://api.cdn.test/{v1,v1/a%2Fb,v10} https://write.cdn.test --next -X PATCH https://write.cdn.test")
+		assert.Equal(t, []string{"Bearer VALUE", "Bearer VALUE", "mine", "mine", "Bearer VALUE"}, received())
+	})
+	t.Run("row 12", func(t *testing.T) {
+		b := b.with(t)
+		b.curl(`--path-as-is http://api.cdn.test/v1 'https://api.cdn.test/v1/{..,%2e%2E,..%2f,..;,%252e%252e}/admin'`)
+		assert.Equal(t, make([]string, 6), received())
+		b.curl("-L https://api.cdn.test/v1/redirect")
+		assert.Equal(t, []string{"Bearer VALUE", ""}, received())
+		assert.Contains(t, b.curl("https://impostor.test"), "unknown authority")
+		assert.Empty(t, impostor.drain())
+	})
+	t.Run("row 13", func(t *testing.T) {
+		b := b.with(t)
+		for _, version := range []string{"--http1.1", "--http2"} {
+			out := b.curl(version + " -i --compressed https://api.cdn.test/v1/{plain,gzip,drip,brotli}")
+			assert.NotContains(t, out, value[3:10])
+			assert.GreaterOrEqual(t, strings.Count(out, stars), 7, out)
+			assert.Contains(t, out, "cannot be checked")
+		}
+		cdn.drain()
+		out := b.curl("-X TRACE https://api.cdn.test/v1 --next --http1.1 -H 'Connection: authorization' https://api.cdn.test/v1")
+		assert.Equal(t, 2, strings.Count(out, "Hearth refused"), out)
+		assert.Empty(t, received())
+	})
+	t.Run("the value is nowhere", func(t *testing.T) {
+		b := b.with(t)
+		assert.NotContains(t, b.root("cat /proc/*/environ /etc/* /home/user/.[a-z]* 2>/dev/null | tr -d '\\0'"), value)
+		for _, path := range []string{"/v1/secrets", "/v1/sandboxes/" + b.ID, "/v1/sandboxes/" + b.ID + "/network/log", "/metrics"} {
+			status, _, body := shared.raw(t, "GET", path, "")
+			assert.Equal(t, 200, status)
+			assert.NotContains(t, body, value)
+		}
+		// SNAPSHOT
+	})
+	t.Run("a change applies at once, through rotation of the master key", func(t *testing.T) {
+		b := b.with(t)
+		set := shared.command("secret", "set", "TOKEN", "--host", "api.cdn.test")
+		value = "sk-" + ident.New()
+		set.Stdin = strings.NewReader(value + "\r\n")
+		require.NoError(t, set.Run())
+		assert.Contains(t, shared.cli(t, "secret", "rotate-key"), "Resealed 3 values")
+		keys := must(os.ReadFile(workDir + "/master.key"))(t)
+		require.NoError(t, os.WriteFile(workDir+"/master.key", keys[:65], 0o600))
+		assert.Contains(t, b.curl("https://api.cdn.test/v1 --next -X PATCH https://write.cdn.test"), "TOKEN is not bound to write.cdn.test")
+		assert.Equal(t, []string{"Bearer VALUE"}, received())
+		shared.cli(t, "secret", "rm", "TOKEN")
+		assert.Contains(t, b.curl("https://api.cdn.test/v1"), "there is no secret TOKEN")
+	})
+	_, stderr, _ := capture(t, shared.command("api", "--data-dir", t.TempDir(), "--listen=127.0.0.1:0", "--database-url", shared.databaseURL(t)))
+	assert.Contains(t, stderr, "master key is not in")
+}
+
+func TestStreamsPassWithoutBuffering(t *testing.T) {
+	putToken(t)
+	rpc, release := grpc.NewServer(), make(chan struct{})
+	grpc_health_v1.RegisterHealthServer(rpc, health.NewServer())
+	startOrigin(t, cdnIP, originCA, func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/events":
+			w.Header().Set("Content-Type", "text/event-stream")
+			_, _ = io.WriteString(w, "data: first\n\n")
+			_ = http.NewResponseController(w).Flush()
+			<-release
+		case "/socket":
+			if c, err := websocket.Accept(w, r, nil); err == nil {
+				_, message, _ := c.Read(ctx)
+				_ = c.Write(ctx, websocket.MessageText, fmt.Appendf(nil, "%s %s sk", message, r.Header.Get("Authorization")))
+				_, _, _ = c.Read(ctx)
+			}
+		default:
+			rpc.ServeHTTP(w, r)
+		}
+	})
+	defer close(release)
+	b := shared.sandbox(t, client.CreateRequest{Network: &client.Network{Allow: []string{"*.cdn.test"}, Credentials: []client.Credential{withToken("api.cdn.test", "")}}})
+	for _, args := range []string{"--http1.1 https://plain.cdn.test", "https://api.cdn.test"} {
+		readUntil(t, b.start(client.CommandRequest{Shell: "curl -sSN " + args + "/events"}), "data: first\n\n")
+	}
+	assert.Equal(t, "hi Bearer "+strings.Repeat("*", 23)+" sk", b.python(`
+s = tls("api.cdn.test")
+s.sendall(b"GET /socket HTTP/1.1\r\nHost: api.cdn.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
+f = s.makefile("rb")
+while f.readline().strip(): pass
+s.sendall(b"\x81\x82\0\0\0\0hi")
+print(f.read(f.read(2)[1]).decode())`))
+	assert.Equal(t, "0 00000000020801\nwatching 00000000020801", b.sh(`node -e '
+const session = require("http2").connect("https://api.cdn.test");
+const call = method => session.request({":method": "POST", ":path": "/grpc.health.v1.Health/" + method, "content-type": "application/grpc", te: "trailers"}).end(Buffer.alloc(5));
+let got = "";
+call("Check").on("data", d => got += d.toString("hex")).on("trailers", t => setTimeout(() => {
+	console.log(t["grpc-status"], got); got = "";
+	call("Watch").on("data", d => { if ((got += d.toString("hex")).length == 14) { console.log("watching", got); process.exit() } });
+}, 50));'`))
+}
+
+func TestEverydayToolsTrustTheGateway(t *testing.T) {
+	site := t.TempDir()
+	var wheel bytes.Buffer
+	z := zip.NewWriter(&wheel)
+	for name, text := range map[string]string{
+		"tiny.py": "print('installed')", "tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
+		"tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n", "tiny-1.dist-info/RECORD": "",
+	} {
+		must(io.WriteString(must(z.Create(name))(t), text))(t)
+	}
+	require.NoError(t, z.Close())
+	setUp := exec.Command("sh", "-ec", `mkdir -p simple/tiny; cat > simple/tiny/tiny-1-py3-none-any.whl; echo cloned > file
+		git init -q; git add file; git -c user.name=t -c user.email=t@example.com commit -qm one; git update-server-info`)
+	setUp.Dir, setUp.Stdin = site, &wheel
+	must(setUp.Output())(t)
+	startOrigin(t, cdnIP, originCA, http.FileServer(http.Dir(site)).ServeHTTP)
+
+	require.NoError(t, os.WriteFile(site+"/policy.yaml", []byte("\ufeffallow:\r\n  - '*.cdn.test' # mirrors\r\n"), 0o600))
+	assert.Equal(t, "cloned\ninstalled\ncloned\ncloned\ncloned\n403\n", shared.cli(t, "run", "--network", site+"/policy.yaml", "--allow", "more.test", "--", "bash", "-ec", `
+		git clone -q https://git.cdn.test/.git repo; cat repo/file
+		pip install -q --disable-pip-version-check --index-url https://pypi.cdn.test/simple tiny; python -m tiny
+		node --no-warnings -e 'fetch("https://npm.cdn.test/file").then(r => r.text()).then(t => process.stdout.write(t))'
+		python -c 'from pip._vendor import requests; print(requests.get("https://a.cdn.test/file").text, end="")'
+		/usr/lib/apt/apt-helper -qq download-file https://deb.cdn.test/file /tmp/deb >/dev/null; cat /tmp/deb
+		curl -so /dev/null -w '%{http_code}\n' https://elsewhere.test`))
+}

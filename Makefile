@@ -17,10 +17,12 @@ run: setup build
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
 test: setup build
+	scripts/setup fixtures
 	$(GO) build -race -buildvcs=false -o bin/hearth-race ./cmd/hearth
 	$(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -count=1 -p 1 -timeout 30m $(TEST_FLAGS) ./...
 
 test-firecracker: setup build
+	scripts/setup fixtures
 	CGO_ENABLED=0 $(GO) test -c -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
 	$(AS_ROOT) test/firecracker/run $(TEST_FLAGS)
 

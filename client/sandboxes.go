@@ -9,7 +9,7 @@ import (
 // Create returns a running sandbox.
 func (c *Client) Create(ctx context.Context, req CreateRequest) (*Sandbox, error) {
 	return call[Sandbox](ctx, c, request{
-		method: "POST", path: path("sandboxes"), json: req, headers: map[string]string{"Idempotency-Key": req.IdempotencyKey},
+		method: "POST", path: path("sandboxes"), json: req, headers: idempotent(req.IdempotencyKey),
 	})
 }
 

@@ -8,13 +8,15 @@ import "time"
 type CreateRequest struct {
 	Template       string            `json:"template,omitempty" doc:"Default: base."`
 	TimeoutSeconds *int              `json:"timeout_seconds,omitempty" doc:"Lifetime. Default: 300."`
-	OnTimeout      string            `json:"on_timeout,omitempty" doc:"delete, the default."`
+	OnTimeout      string            `json:"on_timeout,omitempty" doc:"delete, the default, or suspend."`
+	AutoResume     bool              `json:"auto_resume,omitempty" doc:"Let a command, a file call or a request to a port wake it."`
 	Env            map[string]string `json:"env,omitempty" doc:"Given to every command, and never returned."`
 	Metadata       map[string]string `json:"metadata,omitempty"`
 	Size
 	Runtime string   `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
 	Ports   Ports    `json:"ports,omitzero"`
 	Network *Network `json:"network,omitempty" doc:"Default: the public internet."`
+	Volumes []Mount  `json:"volumes,omitempty"`
 
 	// IdempotencyKey makes a retry return the same sandbox. It travels as a header.
 	IdempotencyKey string `json:"-"`
@@ -36,7 +38,7 @@ type Size struct {
 // Sandbox describes a sandbox.
 type Sandbox struct {
 	ID       string `json:"id"`
-	State    string `json:"state" doc:"running or lost."`
+	State    string `json:"state" doc:"running, paused, suspended or lost."`
 	Reason   string `json:"reason,omitempty" doc:"Why it was lost, such as oom."`
 	Source   string `json:"source" doc:"warm, restore or boot."`
 	Runtime  string `json:"runtime"`
@@ -44,12 +46,14 @@ type Sandbox struct {
 	Tenant   string `json:"tenant" doc:"Empty for the root tenant."`
 	Template string `json:"template"`
 	Size
-	Metadata  map[string]string `json:"metadata"`
-	OnTimeout string            `json:"on_timeout"`
-	Ports     Ports             `json:"ports"`
-	Network   *Network          `json:"network,omitempty"`
-	CreatedAt time.Time         `json:"created_at"`
-	ExpiresAt time.Time         `json:"expires_at"`
+	Metadata   map[string]string `json:"metadata"`
+	OnTimeout  string            `json:"on_timeout"`
+	Ports      Ports             `json:"ports"`
+	Network    *Network          `json:"network,omitempty"`
+	AutoResume bool              `json:"auto_resume"`
+	Volumes    []Mount           `json:"volumes,omitempty"`
+	CreatedAt  time.Time         `json:"created_at"`
+	ExpiresAt  time.Time         `json:"expires_at" doc:"A suspended sandbox does not expire."`
 }
 
 // UpdateRequest changes the fields that are set.

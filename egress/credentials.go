@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,25 @@ var reference = regexp.MustCompile(`\$\{secret:([^}]*)\}`)
 type Secret struct {
 	Value string
 	Hosts []string
+}
+
+func (s Secret) permits(name string, t target) error {
+	if bound, _ := parseList("hosts", s.Hosts, true); len(s.Hosts) > 0 && bound.find(t) == nil {
+		return fmt.Errorf("the secret %s is not bound to %s", name, t)
+	}
+	return nil
+}
+
+// Expand fills in the secrets of a value that the host itself will send to host[:port].
+func Expand(template, host string, fetch func(name string) (Secret, error)) (value string, err error) {
+	to, _ := parseRule(host)
+	value = reference.ReplaceAllStringFunc(template, func(ref string) string {
+		name := reference.FindStringSubmatch(ref)[1]
+		secret, problem := fetch(name)
+		err = cmp.Or(err, problem, secret.permits(name, target{name: to.name, addr: to.prefix.Addr(), port: cmp.Or(to.port, 443)}))
+		return secret.Value
+	})
+	return value, err
 }
 
 // ErrUnreadable is for a secret that may exist. No request goes to its host, since the reply could not be masked.
@@ -158,9 +178,7 @@ func (p *Policy) inject(ctx context.Context, t target, r *http.Request, fetch fu
 			value := reference.ReplaceAllStringFunc(template, func(ref string) string {
 				name := reference.FindStringSubmatch(ref)[1]
 				secret, problem := fetch(ctx, name)
-				if bound, _ := parseList("hosts", secret.Hosts, true); problem == nil && len(secret.Hosts) > 0 && bound.find(t) == nil {
-					problem = fmt.Errorf("the secret %s is not bound to %s", name, t)
-				}
+				problem = cmp.Or(problem, secret.permits(name, t))
 				switch {
 				case problem == nil && applies:
 					in.used = append(in.used, name)

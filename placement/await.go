@@ -37,7 +37,7 @@ func (p *Placer) awaitHost(ctx context.Context, sb *store.Sandbox, answer <-chan
 				return nil, err
 			}
 		}
-		if now, err := p.reread(ctx, sb); err != nil || now.State != store.Creating {
+		if now, err := p.reread(ctx, sb); err != nil || !now.State.Starting() || now.Generation != sb.Generation {
 			return now, err
 		}
 	}
@@ -60,9 +60,9 @@ func (p *Placer) reread(ctx context.Context, sb *store.Sandbox) (*store.Sandbox,
 func (p *Placer) awaitFirstAttempt(ctx context.Context, sb *store.Sandbox) (_ *store.Sandbox, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*p.cfg.StartTimeout+p.cfg.AckTimeout+sweepInterval)
 	defer cancel()
-	for pause := 2 * time.Millisecond; err == nil && sb.State == store.Creating; pause = min(2*pause, 200*time.Millisecond) {
+	for pause := 2 * time.Millisecond; err == nil && sb.State.Starting(); pause = min(2*pause, 200*time.Millisecond) {
 		if !loop.Sleep(ctx, pause) {
-			return nil, fault.New(fault.Unavailable, "the first request with this Idempotency-Key has not finished")
+			return nil, fault.New(fault.Unavailable, "an earlier request for this sandbox has not finished")
 		}
 		sb, err = p.reread(ctx, sb)
 	}

@@ -20,7 +20,7 @@ import (
 
 const (
 	maxQueued     = 4096
-	sweepInterval = 10 * time.Second
+	sweepInterval = 5 * time.Second
 	// maxFailures is how many hosts may fail or ignore one create before the client is told.
 	maxFailures = 3
 )
@@ -33,6 +33,10 @@ type Config struct {
 	StartTimeout time.Duration
 	// CapacityWait is how long a create waits for room.
 	CapacityWait time.Duration
+	// HostTimeout is how long past its lease a host may stay silent before its sandboxes are lost.
+	HostTimeout time.Duration
+	// Retention is how long audit entries and records of use are kept. Zero is for ever.
+	Retention time.Duration
 }
 
 // Placer serves the creates of one API node.
@@ -95,7 +99,7 @@ func (p *Placer) Run(ctx context.Context) {
 	defer wg.Wait()
 	wg.Go(func() {
 		loop.Run(ctx, min(sweepInterval, p.cfg.StartTimeout), nil, func() {
-			if err := p.store.Sweep(ctx, p.cfg.StartTimeout+p.cfg.AckTimeout); err != nil && ctx.Err() == nil {
+			if err := p.sweep(ctx); err != nil && ctx.Err() == nil {
 				p.log.Warn("sweep failed", "error", err)
 			}
 		})
@@ -103,7 +107,20 @@ func (p *Placer) Run(ctx context.Context) {
 	loop.Batch(ctx, p.queue, store.MaxBatch, func(batch []*pending) { p.flush(ctx, batch) })
 }
 
+func (p *Placer) sweep(ctx context.Context) error {
+	err := p.store.Sweep(ctx, p.cfg.StartTimeout+p.cfg.AckTimeout)
+	// While this node could not reach the database, the hosts may not have been able to either.
+	if err == nil && p.cfg.HostTimeout > 0 && p.store.ListeningFor() > p.cfg.HostTimeout {
+		err = p.store.LoseDeadHosts(ctx, p.cfg.HostTimeout)
+	}
+	if err == nil && p.cfg.Retention > 0 {
+		err = p.store.Forget(ctx, p.cfg.Retention)
+	}
+	return err
+}
+
 // Create returns a running sandbox, or the one that the claim's idempotency key already names.
+// For a resume, the sandbox may be in whatever state a concurrent call has put it.
 func (p *Placer) Create(ctx context.Context, claim store.Claim) (*store.Sandbox, error) {
 	start := time.Now()
 	sb, result, err := p.place(ctx, claim)
@@ -135,9 +152,11 @@ func (p *Placer) place(ctx context.Context, claim store.Claim) (_ *store.Sandbox
 				fullSince = time.Now()
 			}
 			if time.Since(fullSince) >= p.cfg.CapacityWait || !loop.Sleep(ctx, pause) {
-				return nil, "", p.explainFull(ctx, want)
+				return nil, "", p.explainFull(ctx, want, r.Detail)
 			}
 			pause = min(2*pause, 200*time.Millisecond)
+		case r.Sandbox.Reason == store.ReasonUnusable:
+			return nil, "", fault.New(fault.SnapshotUnusable, "%s", r.Sandbox.Detail)
 		case r.Sandbox.Reason == store.ReasonSilent, r.Sandbox.Reason == store.ReasonStartFailed:
 			if failures++; failures == maxFailures {
 				return nil, "", explainFailure(r.Sandbox)
@@ -167,7 +186,7 @@ func (p *Placer) attempt(ctx context.Context, claim store.Claim) (store.ClaimRes
 	case err != nil || r.Sandbox == nil:
 	case r.Outcome == store.Assigned:
 		r.Sandbox, err = p.awaitHost(ctx, r.Sandbox, answer)
-	case r.Sandbox.RequestHash != want.RequestHash:
+	case claim.Resume == "" && r.Sandbox.RequestHash != want.RequestHash:
 		err = fault.New(fault.KeyReused, "this Idempotency-Key was used with a different request")
 	default:
 		r.Sandbox, err = p.awaitFirstAttempt(ctx, r.Sandbox)
@@ -182,18 +201,20 @@ func explainFailure(sb *store.Sandbox) error {
 	return fault.New(fault.StartFailed, "the sandbox could not be started: %s", sb.Detail)
 }
 
-func (p *Placer) explainFull(ctx context.Context, want *store.Sandbox) error {
-	hosts, err := p.store.Hosts(ctx, "")
+func (p *Placer) explainFull(ctx context.Context, want *store.Sandbox, onlyHost string) error {
+	hosts, err := p.store.Hosts(ctx, onlyHost)
 	if err != nil {
 		return err
 	}
 	largest := 0
 	for _, h := range hosts {
-		if h.Alive && (want.Runtime == "" || h.Runtime == want.Runtime) {
+		if h.Alive && !h.Draining && (want.Runtime == "" || h.Runtime == want.Runtime) {
 			largest = max(largest, h.MemoryMiB)
 		}
 	}
 	switch {
+	case largest == 0 && onlyHost != "":
+		return fault.New(fault.NoCapacity, "only host %s has the files to start from, and it takes no sandboxes now", onlyHost)
 	case largest == 0 && want.Runtime != "":
 		return fault.New(fault.NoCapacity, "no live host runs %s", want.Runtime)
 	case largest == 0:

@@ -3,6 +3,7 @@ package placement
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,7 +38,9 @@ func addHost(t *testing.T, db pgtest.DB, name string, warm int, answers bool) *s
 		require.NoError(t, st.AddWarm(t.Context(), ident.New(), name, "gvisor", spec))
 	}
 	if answers {
-		st.On(store.Assign, func(ids []string) { _, _ = st.Acknowledge(t.Context(), name, ids, "") })
+		st.On(store.Assign, func(ids []string) {
+			_, _ = st.Acknowledge(t.Context(), name, ids, slices.Repeat([]int{1}, len(ids)), "")
+		})
 	}
 	return st
 }
@@ -106,7 +109,7 @@ func TestSilentHostIsFencedOff(t *testing.T) {
 	var lost string
 	var used int
 	db.SQL(t, `SELECT id, (SELECT used_sandboxes FROM tenants) FROM sandboxes WHERE host = 'silent'`, &lost, &used)
-	late, err := silent.Acknowledge(t.Context(), "silent", []string{lost}, "")
+	late, err := silent.Acknowledge(t.Context(), "silent", []string{lost}, []int{1}, "")
 	require.NoError(t, err)
 	assert.Empty(t, late)
 	assert.Equal(t, 1, used)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -57,6 +58,17 @@ func readManifest(dir string) (m Manifest, err error) {
 	return m, nil
 }
 
+// Size is the space that the artifact takes on disk.
+func (a *Artifact) Size() (bytes int64) {
+	for name := range a.Files {
+		var stat syscall.Stat_t
+		if syscall.Stat(filepath.Join(a.Dir, name), &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+	}
+	return bytes
+}
+
 // Verify reads every file and compares it with the manifest.
 func (a *Artifact) Verify() error {
 	var group errgroup.Group
@@ -80,7 +92,7 @@ func (a *Artifact) Compatible(runtime string) error {
 	if a.Runtime != runtime {
 		return fmt.Errorf("%s was taken under %s, and this host runs %s", a.Name, a.Runtime, runtime)
 	}
-	missing := slices.DeleteFunc(slices.Clone(a.CPUFeatures), func(f string) bool { return slices.Contains(cpuFeatures(), f) })
+	missing := slices.DeleteFunc(slices.Clone(a.CPUFeatures), func(f string) bool { return slices.Contains(CPUFeatures(), f) })
 	if len(missing) > 0 {
 		return fmt.Errorf("%s needs CPU features that this host lacks: %s", a.Name, strings.Join(missing, " "))
 	}
@@ -91,7 +103,8 @@ func (a *Artifact) Compatible(runtime string) error {
 // The other flags come and go with kernel and microcode updates, and must not lock users out of their snapshots.
 var instructionSets = strings.Fields("sse ssse avx amx aes vaes pclmul vpclmul sha_ni gfni fma f16c bmi adx movbe popcnt rdrand rdseed xsave fsgsbase pku")
 
-var cpuFeatures = sync.OnceValue(func() []string {
+// CPUFeatures are those of this machine that a snapshot records.
+var CPUFeatures = sync.OnceValue(func() []string {
 	info, _ := os.ReadFile("/proc/cpuinfo")
 	var features []string
 	for line := range strings.Lines(string(info)) {

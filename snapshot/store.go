@@ -6,6 +6,7 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -16,6 +17,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hearth-sandbox/hearth/internal/durable"
 	"github.com/hearth-sandbox/hearth/internal/sparse"
@@ -37,12 +41,22 @@ const (
 // RootFile is the one file of an Image.
 const RootFile = "root.erofs"
 
+const erofsUUIDOffset = 1024 + 48
+
 // Store is one host's artifacts.
-type Store struct{ dir string }
+type Store struct {
+	// Bucket, if set, shares them with other hosts.
+	Bucket *Bucket
+
+	dir      string
+	opened   time.Time
+	pins     pins
+	fetching singleflight.Group
+}
 
 // Open prepares dir and drops what an interrupted build left there.
 func Open(dir string) (*Store, error) {
-	s := &Store{dir: dir}
+	s := &Store{dir: dir, opened: time.Now(), pins: pins{held: map[string]int{}, released: map[string]time.Time{}}}
 	err := os.RemoveAll(s.scratch())
 	for _, sub := range []Kind{Kit, Image, Snapshot, "scratch"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, string(sub)), 0o700))
@@ -87,7 +101,7 @@ func (d *Draft) Publish(kind Kind, name string, m Manifest) (*Artifact, error) {
 	m.Format, m.Files = formatVersion, map[string]string{}
 	sum := sparse.Sum
 	if kind == Snapshot {
-		m.CPUFeatures, sum = cpuFeatures(), sparse.Dig
+		m.CPUFeatures, sum = CPUFeatures(), sparse.Dig
 	}
 	err := eachFile(d.Dir, func(name string) (err error) {
 		path := filepath.Join(d.Dir, name)
@@ -149,8 +163,19 @@ func (s *Store) AddKit(fill func(dir string) error) (*Artifact, error) {
 	return draft.Publish(Kit, name, Manifest{})
 }
 
-// AddImage stores a packed root that will never change, unless an image has that name.
-func (s *Store) AddImage(name, file string) (*Artifact, error) {
+// AddImage stores a packed root that will never change, unless the store has it. Its name is
+// label and the file system's UUID, since two hosts that follow one recipe still get different images.
+func (s *Store) AddImage(label, file string) (*Artifact, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	uuid := make([]byte, 16)
+	if _, err := f.ReadAt(uuid, erofsUUIDOffset); err != nil {
+		return nil, fmt.Errorf("%s is not an image: %w", file, err)
+	}
+	name := fmt.Sprintf("%s-%x", label, uuid)
 	if image, err := s.Get(Image, name); !errors.Is(err, fs.ErrNotExist) {
 		return image, err
 	}
@@ -167,11 +192,16 @@ func (s *Store) AddImage(name, file string) (*Artifact, error) {
 
 // Remove deletes an artifact, by a rename first so that no half of one is ever seen.
 func (s *Store) Remove(kind Kind, name string) error {
-	grave := filepath.Join(s.scratch(), "removed-"+filepath.Base(name))
-	if err := os.Rename(s.Path(kind, name), grave); err != nil && !os.IsNotExist(err) {
-		return err
+	grave, err := s.bury(kind, name)
+	return cmp.Or(err, os.RemoveAll(grave))
+}
+
+func (s *Store) bury(kind Kind, name string) (grave string, _ error) {
+	grave = filepath.Join(s.scratch(), "removed-"+rand.Text())
+	if err := os.Rename(s.Path(kind, name), grave); !os.IsNotExist(err) {
+		return grave, err
 	}
-	return os.RemoveAll(grave)
+	return grave, nil
 }
 
 // PackRoot makes the image of a root file system. Both runtimes read EROFS, and

@@ -11,13 +11,16 @@ const MaxBatch = 128
 
 // Claim asks for a sandbox. Its Ticket is also its id if no warm one is found.
 type Claim struct {
-	Sandbox   *Sandbox `json:"sandbox"`
-	Who       Actor    `json:"who"`
-	TimeoutMS int64    `json:"timeout_ms"`
+	Sandbox *Sandbox `json:"sandbox"`
+	Who     Actor    `json:"who"`
+	// TimeoutMS may be zero for a resume, which then has the sandbox's last.
+	TimeoutMS int64 `json:"timeout_ms"`
+	// Flexible lets a tenant's limit shorten the timeout rather than refuse it.
+	Flexible bool `json:"flexible,omitempty"`
 	// AvoidHost has just failed this request, and is used only if no other host can serve.
 	AvoidHost string `json:"avoid_host"`
-	// OnlyHost, if set, is the one host that has the files to start it from.
-	OnlyHost string `json:"only_host"`
+	// Resume names a suspended sandbox to start again. Sandbox then only describes it.
+	Resume string `json:"resume,omitempty"`
 }
 
 // Outcome is what became of a Claim.
@@ -26,9 +29,9 @@ type Outcome string
 // The outcomes.
 const (
 	Assigned Outcome = "assigned" // the host has been told
-	Repeat   Outcome = "repeat"   // the idempotency key names this earlier sandbox
+	Repeat   Outcome = "repeat"   // the idempotency key names this earlier sandbox, or it is not suspended
 	Denied   Outcome = "denied"   // by the limit that Detail names
-	Full     Outcome = "full"     // no host can take it now
+	Full     Outcome = "full"     // no host can take it now; Detail names the host that has its files, if only one does
 )
 
 // ClaimResult has a Sandbox for Assigned and Repeat.
@@ -57,14 +60,15 @@ func scanClaim(row pgx.CollectableRow) (r ClaimResult, err error) {
 
 // Acknowledge marks a host's assignments as running and wakes those who wait for
 // them. It returns the rows that were still the host's to take. source, if set, corrects theirs.
-func (s *Store) Acknowledge(ctx context.Context, host string, ids []string, source string) ([]Sandbox, error) {
+func (s *Store) Acknowledge(ctx context.Context, host string, ids []string, generations []int, source string) ([]Sandbox, error) {
 	return query(ctx, s.acks, scanSandbox, `WITH s AS (
 			UPDATE sandboxes SET state = 'running', source = coalesce(nullif($3, ''), source),
 				-- Time spent waiting for a restore is not taken from the sandbox's life.
 				expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END
-			WHERE id = ANY ($2) AND host = $1 AND state = 'creating' RETURNING *),
+			WHERE id = ANY ($2) AND host = $1 AND state IN ('creating', 'resuming')
+				AND generation = ($4::integer[])[array_position($2, id)] RETURNING *),
 		told AS MATERIALIZED (SELECT pg_notify('hearth', 'ready ' || string_agg(ticket, ' ')), `+lazyCommit+` FROM s HAVING count(*) > 0)
-		SELECT `+sandboxColumns+` FROM s, told`, host, ids, source)
+		SELECT `+sandboxColumns+` FROM s, told`, host, ids, source, generations)
 }
 
 // Why an assignment was abandoned.
@@ -72,14 +76,22 @@ const (
 	ReasonSilent      = "host_silent"
 	ReasonRefused     = "host_refused"
 	ReasonStartFailed = "start_failed"
+	// ReasonUndone is for a fork whose siblings could not all be started.
+	ReasonUndone = "undone"
+	// ReasonUnusable is for a snapshot that is corrupt or does not fit the host.
+	ReasonUnusable = "snapshot_unusable"
 )
 
 // Abandon ends an assignment that has not been acknowledged, after which the
 // host's acknowledgement fails. It returns nil if that came first.
 func (s *Store) Abandon(ctx context.Context, sb *Sandbox, reason, detail string) (*Sandbox, error) {
+	back := Deleted
+	if sb.State == Resuming {
+		back = Suspended
+	}
 	ended, err := s.EndSandbox(ctx, sb.ID, End{
-		Who: System, Action: "sandbox.abandon", State: Deleted, Reason: reason, Detail: detail,
-		IfGeneration: &sb.Generation, IfStates: []State{Creating},
+		Who: System, Action: "sandbox.abandon", State: back, Reason: reason, Detail: detail,
+		IfGeneration: &sb.Generation, IfStates: []State{Creating, Resuming},
 	})
 	if ended != nil && reason == ReasonSilent {
 		err = exec(ctx, s.db, `UPDATE hosts SET accepting = false WHERE id = $1`, sb.Host)

@@ -11,22 +11,24 @@ import (
 type Host struct {
 	ID, Runtime, Address string
 	MemoryMiB, FreeMiB   int
+	CPUFeatures          []string
 	// The rest is only read.
-	Alive           bool
+	Alive, Draining bool
 	Sandboxes, Warm int
 }
 
 // Heartbeat registers a host or renews its lease. A lease of zero withdraws it.
 func (s *Store) Heartbeat(ctx context.Context, h Host, lease time.Duration) error {
-	return exec(ctx, s.db, `INSERT INTO hosts (id, runtime, address, memory_mib, free_mib, accepting, lease_until)
-		VALUES ($1, $2, $3, $4, $5, true, now() + $6::interval)
-		ON CONFLICT (id) DO UPDATE SET runtime = $2, address = $3, memory_mib = $4, free_mib = $5, accepting = true, lease_until = excluded.lease_until
-		RETURNING `+lazyCommit, h.ID, h.Runtime, h.Address, h.MemoryMiB, h.FreeMiB, lease)
+	return exec(ctx, s.db, `INSERT INTO hosts (id, runtime, address, memory_mib, free_mib, accepting, lease_until, cpu_features)
+		VALUES ($1, $2, $3, $4, $5, true, now() + $6::interval, coalesce($7::text[], '{}'))
+		ON CONFLICT (id) DO UPDATE SET runtime = $2, address = $3, memory_mib = $4, free_mib = $5, accepting = true,
+			lease_until = excluded.lease_until, cpu_features = excluded.cpu_features
+		RETURNING `+lazyCommit, h.ID, h.Runtime, h.Address, h.MemoryMiB, h.FreeMiB, lease, h.CPUFeatures)
 }
 
 // Hosts lists every host, or the one with that id.
 func (s *Store) Hosts(ctx context.Context, id string) ([]Host, error) {
-	return query(ctx, s.db, pgx.RowToStructByPos[Host], `SELECT id, runtime, address, memory_mib, free_mib, lease_until > now(),
+	return query(ctx, s.db, pgx.RowToStructByPos[Host], `SELECT id, runtime, address, memory_mib, free_mib, cpu_features, lease_until > now(), draining,
 			(SELECT count(*) FROM sandboxes WHERE host = h.id AND released_at IS NULL), (SELECT count(*) FROM warm WHERE host = h.id)
 		FROM hosts h WHERE $1 IN ('', id) ORDER BY id`, id)
 }
@@ -59,7 +61,7 @@ func (s *Store) Holdings(ctx context.Context, host string) ([]Holding, error) {
 // Held returns the rows of the sandboxes on a host, or only of those whose time is up.
 func (s *Store) Held(ctx context.Context, host string, expiredOnly bool) ([]Sandbox, error) {
 	return query(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s
-		WHERE host = $1 AND released_at IS NULL AND state <> 'creating' AND (NOT $2 OR expires_at <= now())`, host, expiredOnly)
+		WHERE host = $1 AND released_at IS NULL AND state IN ('running', 'paused') AND (NOT $2 OR expires_at <= now())`, host, expiredOnly)
 }
 
 // PutNodeKey enrols a node.

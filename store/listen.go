@@ -20,7 +20,7 @@ type Topic string
 // The topics.
 const (
 	Assign  Topic = "assign"  // to a host: these sandboxes are yours
-	Ended   Topic = "end"     // to a host: these no longer are
+	Ended   Topic = "end"     // to a host: this sandbox, at this generation, no longer is
 	Ready   Topic = "ready"   // the host has acknowledged these tickets
 	Failed  Topic = "failed"  // these tickets' assignments have ended
 	Catalog Topic = "catalog" // keys, tenants, secrets, pools or templates have changed
@@ -38,9 +38,9 @@ const (
 
 // listener is the process's one listening connection: Postgres wakes all of them on every NOTIFY.
 type listener struct {
-	config    *pgx.ConnConfig
-	connected atomic.Bool
-	floors    sync.Map // probe id → chan struct{}
+	config *pgx.ConnConfig
+	since  atomic.Pointer[time.Time] // nil while it is not connected
+	floors sync.Map                  // probe id → chan struct{}
 
 	mu       sync.RWMutex
 	handlers map[Topic][]func(ids []string)
@@ -58,13 +58,21 @@ func (s *Store) On(topic Topic, fn func(ids []string)) {
 }
 
 // Listening reports whether notifications are arriving.
-func (s *Store) Listening() bool { return s.listener.connected.Load() }
+func (s *Store) Listening() bool { return s.listener.since.Load() != nil }
+
+// ListeningFor is how long they have been without a break.
+func (s *Store) ListeningFor() time.Duration {
+	if since := s.listener.since.Load(); since != nil {
+		return time.Since(*since)
+	}
+	return 0
+}
 
 // Listen delivers notifications until ctx ends. host is the id of this process's host, if it has one.
 func (s *Store) Listen(ctx context.Context, host string) {
 	for ctx.Err() == nil {
 		err := s.listenOnce(ctx, host)
-		if s.listener.connected.Swap(false) && ctx.Err() == nil {
+		if s.listener.since.Swap(nil) != nil && ctx.Err() == nil {
 			s.log.Warn("lost the database connection", "error", err)
 			for _, pool := range s.pools() {
 				pool.Reset()
@@ -96,7 +104,7 @@ func (s *Store) listenOnce(ctx context.Context, host string) error {
 	if err != nil {
 		return err
 	}
-	l.connected.Store(true)
+	l.since.Store(new(time.Now()))
 	s.dispatch(ctx, string(Reconnected))
 	for err == nil {
 		err = bounded(func(wait context.Context) error {

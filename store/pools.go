@@ -6,24 +6,28 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// BaseBuild is the built-in template's name, and its build's: every host makes that one for itself.
-const BaseBuild = "base"
-
 // Pool is how many sandboxes each host keeps warm for a template at one size.
 type Pool struct {
 	Tenant, Template string
 	Spec
 	Min, Max int
-	// Ready is only read, and counts all live hosts.
+	// The rest is only read. Ready counts all live hosts.
 	Ready int
+	// OnlyHost is set if one host alone has the build.
+	OnlyHost string
+	// Next marks a second row, for the build that the pool's tag is about to move to.
+	Next bool
 }
 
 // Pools lists every pool, with the build that its template names now.
 func (s *Store) Pools(ctx context.Context) ([]Pool, error) {
-	return query(ctx, s.db, pgx.RowToStructByPos[Pool], `SELECT p.tenant, p.template, p.template, p.vcpus, p.memory_mib, p.disk_mib, p.min, p.max,
+	return query(ctx, s.db, pgx.RowToStructByPos[Pool], `SELECT p.tenant, p.template, v.build, p.vcpus, p.memory_mib, p.disk_mib, p.min, p.max,
 			(SELECT count(*) FROM warm w JOIN hosts h ON h.id = w.host AND h.lease_until > now()
-			 WHERE (w.build, w.vcpus, w.memory_mib, w.disk_mib) = (p.template, p.vcpus, p.memory_mib, p.disk_mib))
-		FROM pools p ORDER BY 1, 2, 4, 5, 6`)
+			 WHERE (w.build, w.vcpus, w.memory_mib, w.disk_mib) = (v.build, p.vcpus, p.memory_mib, p.disk_mib)),
+			CASE WHEN NOT b.shared THEN b.host ELSE '' END, v.next
+		FROM pools p LEFT JOIN tags t ON (t.tenant, t.name) = (p.tenant, p.template),
+			LATERAL (VALUES (coalesce(t.build, p.template), false), (t.next, true)) v (build, next) LEFT JOIN builds b ON b.id = v.build
+		WHERE v.build IS NOT NULL ORDER BY 1, 2, 4, 5, 6, 11`)
 }
 
 const insertPool = `INSERT INTO pools (tenant, template, vcpus, memory_mib, disk_mib, min, max) VALUES ($1, $2, $3, $4, $5, $6, $7)

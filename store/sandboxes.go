@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math"
@@ -17,12 +18,17 @@ type State string
 
 // The states. Clients are given a sandbox only once it has left Creating.
 const (
-	Creating State = "creating"
-	Running  State = "running"
-	Paused   State = "paused"
-	Lost     State = "lost"
-	Deleted  State = "deleted"
+	Creating  State = "creating"
+	Running   State = "running"
+	Paused    State = "paused"
+	Suspended State = "suspended"
+	Resuming  State = "resuming"
+	Lost      State = "lost"
+	Deleted   State = "deleted"
 )
+
+// Starting reports whether the sandbox's host has yet to acknowledge it.
+func (s State) Starting() bool { return s == Creating || s == Resuming }
 
 // Spec is what makes warm sandboxes interchangeable.
 type Spec struct {
@@ -32,9 +38,12 @@ type Spec struct {
 
 // Options are a sandbox's settings that SQL never looks into.
 type Options struct {
-	AutoResume  bool   `json:"auto_resume,omitempty"`
-	PublicPorts bool   `json:"public_ports,omitempty"`
-	PortHost    string `json:"port_host,omitempty"`
+	AutoResume  bool    `json:"auto_resume,omitempty"`
+	PublicPorts bool    `json:"public_ports,omitempty"`
+	PortHost    string  `json:"port_host,omitempty"`
+	Volumes     []Mount `json:"volumes,omitempty"`
+	// Builder marks the sandbox in which a template's steps run.
+	Builder bool `json:"builder,omitempty"`
 	// Dialect is what an API dialect keeps so that it can describe the sandbox in its own terms.
 	Dialect json.RawMessage `json:"dialect,omitempty"`
 }
@@ -54,6 +63,7 @@ type Sandbox struct {
 	Source     string `json:"-"`
 	Template   string `json:"template"`
 	Spec
+	Snapshot  string            `json:"-"`
 	Env       map[string]string `json:"env,omitempty"`
 	Metadata  map[string]string `json:"metadata,omitempty"`
 	OnTimeout string            `json:"on_timeout"`
@@ -64,18 +74,19 @@ type Sandbox struct {
 	IdempotencyKey string          `json:"idempotency_key,omitempty"`
 	RequestHash    string          `json:"request_hash"`
 	CreatedAt      time.Time       `json:"-"`
+	AssignedAt     time.Time       `json:"-"`
 	ExpiresAt      time.Time       `json:"-"`
 }
 
 const sandboxColumns = `s.id, s.seq, s.tenant, s.state, s.reason, s.detail, s.host, s.generation, s.ticket, s.runtime, s.source,
-	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.metadata, s.on_timeout, s.options, s.network, s.revision,
-	s.request_hash, s.created_at, s.expires_at`
+	s.template, s.build, s.vcpus, s.memory_mib, s.disk_mib, s.snapshot, s.env, s.metadata, s.on_timeout, s.options, s.network, s.revision,
+	s.request_hash, s.created_at, s.assigned_at, s.expires_at`
 
 func (s *Sandbox) fields() []any {
 	return []any{
 		&s.ID, &s.Seq, &s.Tenant, &s.State, &s.Reason, &s.Detail, &s.Host, &s.Generation, &s.Ticket, &s.Runtime, &s.Source,
-		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network), &s.Revision,
-		&s.RequestHash, &s.CreatedAt, &s.ExpiresAt,
+		&s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Snapshot, &s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network), &s.Revision,
+		&s.RequestHash, &s.CreatedAt, &s.AssignedAt, &s.ExpiresAt,
 	}
 }
 
@@ -94,25 +105,30 @@ func (s *Store) Sandbox(ctx context.Context, id string) (*Sandbox, error) {
 	return first(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s WHERE id = $1`, id)
 }
 
-// SandboxFilter selects a page of sandboxes, newest first. Zero fields select everything.
+// SandboxFilter selects a page of sandboxes. Zero fields select everything.
 type SandboxFilter struct {
 	Scope    string
 	States   []State
 	Template string
+	Host     string
 	Metadata map[string]string
-	Before   int64
-	Limit    int
+	Since    time.Time
+	// The newest come first unless Ascending is set. Position is the Seq that the last page ended with.
+	Ascending bool
+	Position  int64
+	Limit     int
 }
 
 // Sandboxes lists those that clients know of and have not deleted.
 func (s *Store) Sandboxes(ctx context.Context, f SandboxFilter) ([]Sandbox, error) {
-	if f.Before == 0 {
-		f.Before = math.MaxInt64
+	page := `seq > $1 ORDER BY seq`
+	if !f.Ascending {
+		page, f.Position = `seq < $1 ORDER BY seq DESC`, cmp.Or(f.Position, math.MaxInt64)
 	}
 	return query(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s
-		WHERE deleted_at IS NULL AND seq < $1 AND state <> 'creating' AND within(tenant, $2)
-		  AND ($3::text[] IS NULL OR state = ANY ($3)) AND $4 IN ('', template) AND metadata @> coalesce($5::jsonb, '{}')
-		ORDER BY seq DESC LIMIT $6`, f.Before, f.Scope, f.States, f.Template, f.Metadata, f.Limit)
+		WHERE deleted_at IS NULL AND state <> 'creating' AND within(tenant, $2) AND ($3::text[] IS NULL OR state = ANY ($3))
+		  AND $4 IN ('', template, split_part(template, ':', 1)) AND metadata @> coalesce($5::jsonb, '{}') AND created_at >= $7 AND $8 IN ('', host)
+		  AND `+page+` LIMIT $6`, f.Position, f.Scope, f.States, f.Template, f.Metadata, f.Limit, f.Since, f.Host)
 }
 
 // SandboxUpdate changes the fields that are set.
@@ -131,12 +147,24 @@ type SandboxUpdate struct {
 func (s *Store) UpdateSandbox(ctx context.Context, who Actor, scope, id string, u SandboxUpdate) (*Sandbox, error) {
 	return first(ctx, s.db, scanSandbox, `WITH s AS (
 			UPDATE sandboxes SET expires_at = greatest(coalesce(now() + $4::interval, expires_at), CASE WHEN $8 THEN expires_at END),
-				on_timeout = coalesce($5, on_timeout), metadata = coalesce($6, metadata),
+				timeout = coalesce($4, timeout), on_timeout = coalesce($5, on_timeout), metadata = coalesce($6, metadata),
 				network = coalesce($7, network), revision = revision + ($7::jsonb IS NOT NULL)::integer,
 				options = coalesce(jsonb_set(options, '{dialect}', $9), options)
 			WHERE id = $1 AND within(tenant, $2) AND state NOT IN ('creating', 'lost', 'deleted') RETURNING *)
 		SELECT `+sandboxColumns+` FROM s, log_action($3, s.tenant, CASE WHEN $7 IS NULL THEN 'sandbox.update' ELSE 'sandbox.network' END, s.id, 'ok', '')`,
 		id, scope, who, u.Timeout, u.OnTimeout, u.Metadata, []byte(u.Network), u.Extend, []byte(u.Dialect))
+}
+
+// CheckLifetime refuses a timeout that would keep a sandbox on its host for longer than a tenant above it allows.
+func (s *Store) CheckLifetime(ctx context.Context, scope, id string, timeout time.Duration) error {
+	over, err := column[string](ctx, s.db, `SELECT format('tenant "%s" limits lifetime_seconds to %s, and this asks for %s', path, max_lifetime_seconds, total)
+		FROM sandboxes s, tenants t,
+			floor(extract(epoch FROM $3::interval + CASE WHEN s.released_at IS NULL THEN now() - s.assigned_at ELSE '0' END)) total
+		WHERE s.id = $1 AND within(s.tenant, $2) AND t.path = ANY (lineage(s.tenant)) AND total > t.max_lifetime_seconds ORDER BY path`, id, scope, timeout)
+	if len(over) > 0 {
+		return fault.New(fault.LimitExceeded, "%s", over[0])
+	}
+	return err
 }
 
 // End describes how a sandbox ends. Each If field that is set must hold, or nothing happens.
@@ -154,30 +182,51 @@ type End struct {
 
 // EndSandbox frees a sandbox's use and tells its host. It returns nil if it changed nothing.
 func (s *Store) EndSandbox(ctx context.Context, id string, e End) (*Sandbox, error) {
-	return first(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM end_sandbox($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) s`,
+	return endSandbox(ctx, s.db, id, e)
+}
+
+func endSandbox(ctx context.Context, db querier, id string, e End) (*Sandbox, error) {
+	return first(ctx, db, scanSandbox, `SELECT `+sandboxColumns+` FROM end_sandbox($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) s`,
 		id, e.Who, e.Action, e.State, e.Reason, e.Detail, e.IfScope, e.IfGeneration, e.IfStates, e.IfExpired)
 }
 
-// Sweep ends the assignments that nobody has waited for since stale, and forgets what is a day old.
-func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
-	// After a restart, hosts get time to repeat acknowledgements that were not yet on disk.
-	rows, err := query(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s
-		WHERE released_at IS NULL AND state = 'creating' AND greatest(assigned_at, pg_postmaster_start_time()) < now() - $1::interval
-		LIMIT 1000`, stale)
-	for i := 0; err == nil && i < len(rows); i++ {
-		_, err = s.Abandon(ctx, &rows[i], ReasonSilent, "")
+// SetPaused records a pause or its end, and reports false if the sandbox has moved on.
+func (s *Store) SetPaused(ctx context.Context, who Actor, sb *Sandbox, paused bool) (bool, error) {
+	from, to, action := Running, Paused, "sandbox.pause"
+	if !paused {
+		from, to, action = Paused, Running, "sandbox.resume"
 	}
-	if err != nil {
+	var changed bool
+	err := s.transact(ctx, func(tx querier) error {
+		rows, err := query(ctx, tx, pgx.RowTo[string], `UPDATE sandboxes SET state = $4 WHERE id = $1 AND generation = $2 AND state = $3
+			RETURNING log_action($5, tenant, $6, id, 'ok', '')::text`, sb.ID, sb.Generation, from, to, who, action)
+		changed = len(rows) > 0
 		return err
-	}
-	return exec(ctx, s.db, `WITH logs AS (
-			DELETE FROM decisions WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM decisions WHERE at < now() - interval '1 day' LIMIT 50000 FOR UPDATE SKIP LOCKED))),
-		keys AS (
-			UPDATE sandboxes SET idempotency_key = NULL WHERE id IN (
-				SELECT id FROM sandboxes WHERE idempotency_key IS NOT NULL AND state <> 'lost' AND created_at < now() - interval '1 day'
-				LIMIT 10000 FOR UPDATE SKIP LOCKED))
-		UPDATE sandboxes SET state = 'deleted', deleted_at = now() WHERE id IN (
-			SELECT id FROM sandboxes WHERE deleted_at IS NULL AND state = 'lost' AND released_at < now() - interval '1 day'
-			LIMIT 10000 FOR UPDATE SKIP LOCKED)`)
+	})
+	return changed, err
+}
+
+// Suspend makes saved the sandbox's snapshot and takes it off its host, in one
+// transaction that is safe to repeat. It reports false if the sandbox has moved on.
+func (s *Store) Suspend(ctx context.Context, sb *Sandbox, saved *Build, e End) (done bool, _ error) {
+	e.Action, e.State, e.IfGeneration, e.IfStates = "sandbox.suspend", Suspended, &sb.Generation, []State{Running, Paused}
+	err := s.transact(ctx, func(tx querier) error {
+		row, err := endSandbox(ctx, tx, sb.ID, e)
+		if row == nil {
+			row, _ = first(ctx, tx, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s WHERE id = $1 AND snapshot = $2`, sb.ID, saved.ID)
+			done = row != nil
+			return err
+		}
+		done = true
+		err = cmp.Or(
+			exec(ctx, tx, `UPDATE builds SET released_at = now() WHERE id = $1 AND released_at IS NULL`, row.Snapshot),
+			insertBuild(ctx, tx, saved),
+			exec(ctx, tx, `UPDATE sandboxes SET snapshot = $2 WHERE id = $1`, sb.ID, saved.ID),
+		)
+		if err != nil || e.Reason != "" { // when Hearth suspends on its own, the only other choice is to lose the sandbox
+			return err
+		}
+		return requireStorage(ctx, tx, sb.Tenant)
+	})
+	return done && err == nil, err
 }

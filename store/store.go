@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,6 +142,11 @@ func query[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql st
 	return all, classify(err)
 }
 
+// column is query for rows of one value.
+func column[T any](ctx context.Context, db querier, sql string, args ...any) ([]T, error) {
+	return query(ctx, db, pgx.RowTo[T], sql, args...)
+}
+
 // first is query for at most one row, and returns nil for none.
 func first[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any) (*T, error) {
 	all, err := query(ctx, db, scan, sql, args...)
@@ -179,21 +185,28 @@ func Within(tenant, scope string) bool {
 	return scope == "" || tenant == scope || strings.HasPrefix(tenant, scope+"/")
 }
 
-// change runs fn and its audit entry in one transaction, and tells every node to reload its catalog.
-func (s *Store) change(ctx context.Context, who Actor, tenant, action, target string, fn func(querier) error) error {
+// transact runs fn under the lock that orders changes of use, and so also orders lifecycle events.
+func (s *Store) transact(ctx context.Context, fn func(querier) error) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	var inner error
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
-		if inner = fn(tx); inner == nil {
-			inner = exec(ctx, tx, `SELECT log_action($1, $2, $3, $4, 'ok', ''), pg_notify('hearth', 'catalog')`, who, tenant, action, target)
+		if inner = exec(ctx, tx, `SELECT lock_use()`); inner == nil {
+			inner = fn(tx)
 		}
 		return inner
 	})
-	if inner != nil {
-		return inner
-	}
-	return classify(err)
+	return cmp.Or(inner, classify(err))
+}
+
+// change runs fn and its audit entry in one transaction, and tells every node to reload its catalog.
+func (s *Store) change(ctx context.Context, who Actor, tenant, action, target string, fn func(querier) error) error {
+	return s.transact(ctx, func(tx querier) error {
+		if err := fn(tx); err != nil {
+			return err
+		}
+		return exec(ctx, tx, `SELECT log_action($1, $2, $3, $4, 'ok', ''), pg_notify('hearth', 'catalog')`, who, tenant, action, target)
+	})
 }
 
 // Printable makes text that a guest or a runtime wrote fit for the database and for a reply.

@@ -1,17 +1,41 @@
-// Command hearth-guest is PID 1 in a sandbox.
+// Command hearth-guest is PID 1 in a sandbox. With -mount it is instead the process that serves one volume.
 package main
 
 import (
 	"flag"
 	"log"
 
+	"github.com/mdlayher/vsock"
+
 	"github.com/hearth-sandbox/hearth/internal/guest"
+	"github.com/hearth-sandbox/hearth/internal/volume"
+	"github.com/hearth-sandbox/hearth/internal/volume/volumefs"
 )
 
 func main() {
 	var cfg guest.Config
+	var folder volume.Folder
 	flag.BoolVar(&cfg.MicroVM, "microvm", false, "start from an initramfs, on a real kernel")
 	flag.IntVar(&cfg.MaxPIDs, "max-pids", 512, "processes and threads that one command may have")
+	target := flag.String("mount", "", "mount a volume here")
+	port := flag.Uint("port", 0, "the vsock port at which the host offers it")
+	flag.StringVar(&folder.Dir, "folder", "", "or, on the host, its folder")
+	flag.Int64Var(&folder.Limit, "limit", 0, "and that folder's limit in bytes")
 	flag.Parse()
-	log.Fatal("hearth-guest: ", guest.Run(cfg))
+	log.SetFlags(0)
+	var err error
+	switch {
+	case *target == "":
+		err = guest.Run(cfg)
+	case folder.Dir != "":
+		err = volumefs.Serve(*target, folder.Do, false)
+	default:
+		var listener *vsock.Listener
+		if listener, err = vsock.ListenContextID(0xffffffff, uint32(*port), nil); err == nil {
+			err = volumefs.Serve(*target, volumefs.OverConnections(listener), true)
+		}
+	}
+	if err != nil {
+		log.Fatal("hearth-guest: ", err)
+	}
 }

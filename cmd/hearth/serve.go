@@ -35,6 +35,8 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 	if o.API {
 		f.StringVar(&o.AdminKey, "admin-key", "", "the operator's API key (default: made at the first start and kept in the data folder)")
 		f.DurationVar(&o.Placement.CapacityWait, "capacity-wait", 2*time.Second, "how long a create waits for room before a 503")
+		f.DurationVar(&o.Placement.HostTimeout, "host-timeout", time.Minute, "how long past its lease a host may be silent before its sandboxes are lost")
+		f.DurationVar(&o.Placement.Retention, "audit-retention", 90*24*time.Hour, "how long audit entries and records of use are kept; 0 is for ever")
 		f.IntVar(&o.PoolMin, "pool-min", 4, "warm base sandboxes that each host always keeps")
 		f.IntVar(&o.PoolMax, "pool-max", 32, "warm base sandboxes that each host may grow to")
 	}
@@ -47,6 +49,9 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 		f.StringVar(&o.Egress.Resolver, "egress-resolver", "", "upstream DNS server, as ADDRESS[:PORT] (default: the host's)")
 		f.StringVar(&o.Egress.CAFile, "egress-ca", "", "PEM file with more roots for verifying origins")
 		f.StringSliceVar(&o.Egress.AllowPrivate, "egress-allow-private", nil, "non-public CIDR that policies may reach; repeatable")
+		f.StringVar(&o.VolumeDir, "volume-dir", "", "where volumes live; in a fleet, a shared file system (default: in the data folder)")
+		f.StringVar(&o.ObjectStore, "object-store", "", "an S3-compatible store for templates and snapshots, as http(s)://ENDPOINT/BUCKET[/PREFIX]")
+		f.StringVar(&o.ObjectStoreRegion, "object-store-region", "", "its region, if it cannot be asked")
 		f.StringVar(&o.PeerListen, "peer-listen", "127.0.0.1:0", "address for API nodes in other processes")
 		f.StringVar(&o.PeerAddress, "peer-address", "", "that address as they see it, if it differs")
 	}
@@ -101,22 +106,21 @@ func serve(cmd *cobra.Command, o node.Options, demo bool) error {
 	if err := n.Stop(); err != nil || interrupted.Err() == nil || !o.Host {
 		return err
 	}
-	return down(cmd, o.DataDir)
+	return down(cmd, o.DataDir, false)
 }
 
-func down(cmd *cobra.Command, dataDir string) error {
-	deleted, err := node.Down(context.Background(), dataDir, runtimes, logger)
+func down(cmd *cobra.Command, dataDir string, discard bool) error {
+	count, err := node.Down(context.Background(), dataDir, discard, runtimes, logger)
 	if err == nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "Hearth is down. Deleted %d running sandboxes; stored data is kept in %s.\n", deleted, dataDir)
+		did := map[bool]string{true: "Deleted", false: "Suspended"}[discard]
+		fmt.Fprintf(cmd.OutOrStdout(), "Hearth is down. %s %d running sandboxes; stored data is kept in %s.\n", did, count, dataDir)
 	}
 	return err
 }
 
 func downCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "down", Short: "Stop the node and its sandboxes, and keep its stored data", Args: cobra.NoArgs, GroupID: cli.ServerGroup,
-		RunE: func(cmd *cobra.Command, _ []string) error { return down(cmd, cli.DataDir(cmd)) },
-	}
-	cmd.Flags().Bool("discard", false, "delete the running sandboxes")
+	cmd := &cobra.Command{Use: "down", Short: "Stop the node, suspend its sandboxes and keep its stored data", Args: cobra.NoArgs, GroupID: cli.ServerGroup}
+	discard := cmd.Flags().Bool("discard", false, "delete the running sandboxes instead")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return down(cmd, cli.DataDir(cmd), *discard) }
 	return cmd
 }

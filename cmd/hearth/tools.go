@@ -20,6 +20,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/node"
 	"github.com/hearth-sandbox/hearth/internal/vmm/firecracker"
 	"github.com/hearth-sandbox/hearth/internal/vmm/gvisor"
+	"github.com/hearth-sandbox/hearth/store"
 )
 
 func doctorCommand() *cobra.Command {
@@ -96,9 +97,11 @@ func benchCommand() *cobra.Command {
 func prefetchCommand() *cobra.Command {
 	cache := debian.Cache{Log: logger}
 	cmd := &cobra.Command{
-		Use: "prefetch", Short: "Build the base image and fetch the guest kernel now, and print their paths", Args: cobra.NoArgs, GroupID: cli.ServerGroup,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			for _, fetch := range []func(context.Context) (string, error){cache.BaseImage, cache.Kernel} {
+		Use: "prefetch [TEMPLATE]", Short: "Fetch the guest kernel and build the base image, or another built-in one, now; print their paths",
+		Args: cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{store.BaseBuild, store.InterpreterBuild}, GroupID: cli.ServerGroup,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			image := func(ctx context.Context) (string, error) { return cache.Image(ctx, append(args, store.BaseBuild)[0]) }
+			for _, fetch := range []func(context.Context) (string, error){image, cache.Kernel} {
 				path, err := fetch(cmd.Context())
 				if err != nil {
 					return err

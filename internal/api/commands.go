@@ -70,19 +70,6 @@ func (a *api) upload(r *request, req *wire.Request, result any) error {
 	return call.Upload(httpio.Body(r.http), result)
 }
 
-// begin opens a call and reads its first event, so that a refusal still gets its own status.
-func (a *api) begin(r *request, req *wire.Request, event any) (*wire.Call, error) {
-	call, err := a.Service.Open(r.ctx, r.caller, r.param("id"), req)
-	if err != nil {
-		return nil, err
-	}
-	if err := call.Expect(wire.KindEvent, event); err != nil {
-		call.Close()
-		return nil, err
-	}
-	return call, nil
-}
-
 func viewExit(e *wire.Exit) client.Exit {
 	if e == nil {
 		return client.Exit{}
@@ -102,15 +89,15 @@ func (a *api) runCommand(r *request, in client.CommandRequest) (*client.CommandR
 	if err != nil {
 		return nil, err
 	}
-	var started wire.Command
 	if in.Background {
+		var started wire.Command
 		err := a.do(r, req, &started)
 		return &client.CommandResult{ID: started.ID, PID: started.PID}, err
 	}
 	if strings.Contains(r.header("Accept"), "text/event-stream") {
 		return nil, a.streamCommand(r, req)
 	}
-	call, err := a.begin(r, req, &started)
+	call, err := a.Service.Stream(r.ctx, r.caller, r.param("id"), req)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +116,7 @@ func (a *api) runCommand(r *request, in client.CommandRequest) (*client.CommandR
 		}
 		return nil
 	})
-	result := &client.CommandResult{ID: started.ID, PID: started.PID, Exit: viewExit(exit), Truncated: stdout.truncated || stderr.truncated}
+	result := &client.CommandResult{ID: call.Started.ID, PID: call.Started.PID, Exit: viewExit(exit), Truncated: stdout.truncated || stderr.truncated}
 	result.Stdout, result.StdoutBase64 = stdout.text()
 	result.Stderr, result.StderrBase64 = stderr.text()
 	return result, err
@@ -159,25 +146,32 @@ func (c *capture) text() (string, []byte) {
 }
 
 func (a *api) attachCommand(r *request, _ none) (*eventStream, error) {
-	req := &wire.Request{Op: wire.OpAttach, Command: r.param("command")}
-	if last := r.header("Last-Event-ID"); last != "" {
-		after, err := strconv.ParseUint(last, 10, 63)
-		if err != nil {
-			return nil, fault.New(fault.Invalid, "Last-Event-ID is %.40q; it must be an event's id", last)
-		}
-		req.After = &after
+	after, err := r.lastEventID()
+	if err != nil {
+		return nil, err
 	}
-	return nil, a.streamCommand(r, req)
+	return nil, a.streamCommand(r, &wire.Request{Op: wire.OpAttach, Command: r.param("command"), After: after})
+}
+
+func (r *request) lastEventID() (*uint64, error) {
+	last := r.header("Last-Event-ID")
+	if last == "" {
+		return nil, nil
+	}
+	after, err := strconv.ParseUint(last, 10, 63)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "Last-Event-ID is %.40q; it must be an event's id", last)
+	}
+	return &after, nil
 }
 
 func (a *api) streamCommand(r *request, req *wire.Request) error {
-	var started wire.Command
-	call, err := a.begin(r, req, &started)
+	call, err := a.Service.Stream(r.ctx, r.caller, r.param("id"), req)
 	if err != nil {
 		return err
 	}
 	a.events(r, call.Close, func(w io.Writer) error {
-		if err := writeEvent(w, "", "start", viewCommand(started)); err != nil {
+		if err := writeEvent(w, "", "start", viewCommand(call.Started)); err != nil {
 			return err
 		}
 		var buf []byte

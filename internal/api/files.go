@@ -72,7 +72,7 @@ func (a *api) writeFile(r *request, _ rawBytes) (_ *client.File, err error) {
 }
 
 func (a *api) readFile(r *request, _ none) (*rawBytes, error) {
-	call, err := a.begin(r, fileRequest(r, wire.OpRead), nil)
+	call, err := a.Service.Begin(r.ctx, r.caller, r.param("id"), fileRequest(r, wire.OpRead), nil)
 	if err == nil {
 		httpio.Download(r.http, call.Data())
 	}

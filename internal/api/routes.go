@@ -74,7 +74,8 @@ const (
 )
 
 func (a *api) routes() []route {
-	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.networkRoutes(), a.poolRoutes())
+	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.networkRoutes(), a.lifecycleRoutes(),
+		a.templateRoutes(), a.volumeRoutes(), a.poolRoutes())
 }
 
 func (a *api) sandboxRoutes() []route {
@@ -82,9 +83,13 @@ func (a *api) sandboxRoutes() []route {
 	return []route{
 		on("POST /sandboxes", user, created, "createSandbox", "Create a sandbox",
 			typed(func(r *request, in client.CreateRequest) (*client.Sandbox, error) {
-				in.IdempotencyKey = r.header("Idempotency-Key")
-				return s.Create(r.ctx, r.caller, in)
-			}), "Idempotency-Key"),
+				in.IdempotencyKey = r.header(idempotencyKey)
+				row, err := s.Create(r.ctx, r.caller, in, nil)
+				if err != nil {
+					return nil, err
+				}
+				return new(service.View(row)), nil
+			}), idempotencyKey),
 		on("GET /sandboxes?state&template&metadata&cursor&limit", viewer, ok, "listSandboxes", "List sandboxes, newest first", typed(a.listSandboxes)),
 		on("GET /sandboxes/{id}", viewer, ok, "getSandbox", "Describe a sandbox",
 			typed(func(r *request, _ none) (*client.Sandbox, error) { return s.Get(r.ctx, r.caller, r.param("id")) })),
@@ -113,21 +118,26 @@ func (a *api) listSandboxes(r *request, _ none) (*client.SandboxList, error) {
 		}
 		req.Metadata[key] = value
 	}
-	return a.Service.List(r.ctx, r.caller, req)
+	rows, next, err := a.Service.List(r.ctx, r.caller, req)
+	list := &client.SandboxList{Sandboxes: make([]client.Sandbox, len(rows)), Next: next}
+	for i := range rows {
+		list.Sandboxes[i] = service.View(&rows[i])
+	}
+	return list, err
 }
 
 func (a *api) poolRoutes() []route {
 	s := a.Service
 	return []route{
 		on("GET /pools", viewer, ok, "listPools", "List the warm pools",
-			typed(func(r *request, _ none) (*client.PoolList, error) { return s.Pools(r.ctx) })),
+			typed(func(r *request, _ none) (*client.PoolList, error) { return s.Pools(r.ctx, r.caller) })),
 		on("GET /pools/{template}?vcpus&memory_mib&disk_mib", viewer, ok, "getPool", "Describe a template's pool",
 			typed(func(r *request, _ none) (*client.Pool, error) {
 				var size client.Size
 				if err := r.numbers(map[string]*int{"vcpus": &size.VCPUs, "memory_mib": &size.MemoryMiB, "disk_mib": &size.DiskMiB}); err != nil {
 					return nil, err
 				}
-				return s.Pool(r.ctx, r.param("template"), size)
+				return s.Pool(r.ctx, r.caller, r.param("template"), size)
 			})),
 		on("PUT /pools/{template}", operator, ok, "setPool", "Set how many sandboxes each host keeps warm",
 			typed(func(r *request, in client.PoolRequest) (*client.Pool, error) {

@@ -36,10 +36,10 @@ func Root() *cobra.Command {
 	root.PersistentFlags().String("url", "", "the API's URL (default: that of the node in --data-dir)")
 	root.PersistentFlags().String("api-key", "", "an API key (default: the admin key in --data-dir)")
 	root.AddGroup(&cobra.Group{ID: ServerGroup, Title: "Server:"}, &cobra.Group{ID: "client", Title: "Client:"})
-	for _, cmd := range []*cobra.Command{
+	for _, cmd := range append([]*cobra.Command{
 		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(),
-		egressCommand(), secretCommand(), poolCommand(), hostsCommand(),
-	} {
+		egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(),
+	}, lifecycleCommands()...) {
 		cmd.GroupID = "client"
 		root.AddCommand(cmd)
 	}

@@ -14,10 +14,11 @@ import (
 
 // createFlags are the options of every command that makes a sandbox.
 type createFlags struct {
-	req           client.CreateRequest
-	timeout       int
-	env, metadata []string
-	network       networkFlags
+	req                    client.CreateRequest
+	flags                  *pflag.FlagSet
+	timeout                int
+	env, metadata, volumes []string
+	network                networkFlags
 }
 
 func sizeFlags(f *pflag.FlagSet, size *client.Size) {
@@ -27,10 +28,14 @@ func sizeFlags(f *pflag.FlagSet, size *client.Size) {
 }
 
 func (o *createFlags) register(f *pflag.FlagSet) {
+	o.flags = f
 	f.StringVar(&o.req.Template, "template", "base", "the template to start from")
 	f.IntVar(&o.timeout, "timeout", 300, "the sandbox's lifetime in seconds")
 	f.StringArrayVarP(&o.env, "env", "e", nil, "KEY=VALUE, or KEY to pass yours on; repeatable")
 	f.StringArrayVar(&o.metadata, "metadata", nil, "KEY=VALUE; repeatable")
+	f.StringVar(&o.req.OnTimeout, "on-timeout", "delete", "delete or suspend")
+	f.BoolVar(&o.req.AutoResume, "auto-resume", false, "let a command wake it")
+	f.StringArrayVarP(&o.volumes, "volume", "v", nil, "NAME:PATH; repeatable")
 	f.StringVar(&o.req.Runtime, "require-runtime", "", "insist on firecracker or gvisor")
 	sizeFlags(f, &o.req.Size)
 	o.network.register(f)
@@ -40,7 +45,13 @@ func (o *createFlags) request() (client.CreateRequest, error) {
 	req := o.req
 	var envErr, metadataErr, networkErr error
 	req.Network, networkErr = o.network.policy()
-	req.TimeoutSeconds = &o.timeout
+	if o.flags.Changed("timeout") {
+		req.TimeoutSeconds = &o.timeout
+	}
+	for _, text := range o.volumes {
+		name, path, _ := strings.Cut(text, ":")
+		req.Volumes = append(req.Volumes, client.Mount{Name: name, Path: path})
+	}
 	req.Env, envErr = parsePairs("env", o.env, true)
 	req.Metadata, metadataErr = parsePairs("metadata", o.metadata, false)
 	return req, errors.Join(envErr, metadataErr, networkErr)

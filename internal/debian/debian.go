@@ -6,6 +6,8 @@ import (
 	"bufio"
 	"context"
 	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"log/slog"
@@ -36,6 +38,11 @@ var baseRecipe = []string{
 	`--customize-hook=rm "$1"/usr/lib/python3*/EXTERNALLY-MANAGED`,
 }
 
+const interpreterPackages = "--include=python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-matplotlib-inline,python3-numpy,python3-pandas"
+
+//go:embed interpreter.py
+var interpreter []byte
+
 var kernelRecipe = []string{"--variant=extract", "--include=linux-image-cloud-amd64"}
 
 // Cache is the shared folder.
@@ -44,9 +51,15 @@ type Cache struct {
 	Log *slog.Logger
 }
 
-// BaseImage returns the base template's root image, building it the first time.
-func (c Cache) BaseImage(ctx context.Context) (string, error) {
-	return c.ensure(ctx, "base", baseRecipe, func(tree, out string) error {
+// Image returns a built-in template's root image, building it the first time.
+func (c Cache) Image(ctx context.Context, template string) (string, error) {
+	recipe := baseRecipe
+	if template != "base" {
+		// The server's text is in the recipe, so that a change to it makes a new image.
+		recipe = append(slices.Clone(recipe), interpreterPackages,
+			`--customize-hook=mkdir -p "$1/opt/hearth" && echo `+base64.StdEncoding.EncodeToString(interpreter)+` | base64 -d > "$1/opt/hearth/interpreter.py"`)
+	}
+	return c.ensure(ctx, template, recipe, func(tree, out string) error {
 		// mmdebstrap copies these from the host, which is none of a guest's business.
 		_ = os.Remove(tree + "/etc/hostname")
 		_ = os.Remove(tree + "/etc/resolv.conf")

@@ -29,6 +29,8 @@ const (
 	Conflict         Code = "conflict"
 	Exists           Code = "already_exists"
 	NotRunning       Code = "sandbox_not_running"
+	Interrupted      Code = "interrupted"
+	SnapshotUnusable Code = "snapshot_unusable"
 	KeyReused        Code = "idempotency_key_reused"
 	OutputExpired    Code = "output_expired"
 	TooLarge         Code = "body_too_large"
@@ -59,6 +61,8 @@ var statuses = map[Code]int{
 	Conflict:         http.StatusConflict,
 	Exists:           http.StatusConflict,
 	NotRunning:       http.StatusConflict,
+	Interrupted:      http.StatusConflict,
+	SnapshotUnusable: http.StatusConflict,
 	KeyReused:        http.StatusConflict,
 	OutputExpired:    http.StatusGone,
 	TooLarge:         http.StatusRequestEntityTooLarge,

@@ -12,6 +12,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/guestnet"
+	"github.com/hearth-sandbox/hearth/internal/layer"
 	"github.com/hearth-sandbox/hearth/internal/wire"
 )
 
@@ -34,6 +36,9 @@ type agent struct {
 	commands *commands
 	// broken is why set-up failed. It is told to the host, which may have no console to read.
 	broken error
+
+	seenMu sync.Mutex
+	seen   layer.State
 }
 
 // Run sets the machine up and serves the host. It returns only on failure.
@@ -117,6 +122,12 @@ func (a *agent) handle(ctx context.Context, conn *wire.Conn, req *wire.Request, 
 		return a.commands.control(ctx, conn, req, body)
 	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpReadDir, wire.OpMkdir, wire.OpMove, wire.OpRemove:
 		return fileOp(conn, req, body)
+	case wire.OpDiff:
+		return nil, a.diff(conn)
+	case wire.OpUnpack:
+		return nil, unpack(req, body)
+	case wire.OpMount:
+		return nil, a.mountVolume(req.Path, req.To, req.Port)
 	case wire.OpTunnel:
 		return nil, tunnel(ctx, conn, req.Port, body)
 	}

@@ -24,6 +24,8 @@ const (
 	GuestLink = "eth0"
 	// AgentPort is where the guest agent listens, on vsock or TCP.
 	AgentPort = 52
+	// VolumePort and those after it are where a guest waits, on vsock, for the host to serve its volumes.
+	VolumePort = 100
 )
 
 // ConfigureGuest sets up the guest's end in the calling thread's namespace.

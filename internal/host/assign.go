@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/instance"
 	"github.com/hearth-sandbox/hearth/internal/loop"
 	"github.com/hearth-sandbox/hearth/pool"
@@ -36,11 +37,11 @@ func (h *Host) assigned(ids []string) {
 // acknowledge binds sandboxes to their owners. The one statement that wakes the
 // client also returns owner and env, which a notification could not safely carry.
 func (h *Host) acknowledge(batch []*sandbox, source string) {
-	ids := make([]string, len(batch))
+	ids, generations := make([]string, len(batch)), make([]int, len(batch))
 	for i, sb := range batch {
-		ids[i] = sb.id
+		ids[i], generations[i] = sb.id, sb.generation
 	}
-	rows, err := h.store.Acknowledge(h.ctx, h.cfg.ID, ids, source)
+	rows, err := h.store.Acknowledge(h.ctx, h.cfg.ID, ids, generations, source)
 	if err != nil {
 		h.kickReconcile.Raise() // it may have committed, and only the table can say
 		return
@@ -56,9 +57,12 @@ func (h *Host) acknowledge(batch []*sandbox, source string) {
 func (h *Host) bind(row *store.Sandbox) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if sb := h.sandboxes[row.ID]; sb != nil && sb.phase == binding && sb.generation == row.Generation {
-		sb.row.Store(row)
-		h.connect(sb.inst, row)
+	sb := h.sandboxes[row.ID]
+	if sb == nil || sb.phase != binding || sb.generation != row.Generation || !sb.row.CompareAndSwap(nil, row) {
+		return
+	}
+	h.connect(sb.inst, row)
+	if !sb.needsFurnishing(row) || !h.spawnLocked(func() { h.furnish(sb, row) }) {
 		h.advanceLocked(sb, live)
 	}
 }
@@ -68,7 +72,7 @@ func (h *Host) startAssigned(sb *sandbox) {
 	ctx, cancel := context.WithTimeoutCause(h.ctx, h.cfg.StartTimeout, errSlowStart)
 	defer cancel()
 	row, err := h.store.Sandbox(ctx, sb.id)
-	if err != nil || row == nil || row.State != store.Creating || row.Host != h.cfg.ID {
+	if err != nil || row == nil || !row.State.Starting() || row.Host != h.cfg.ID {
 		h.destroy(sb)
 		return
 	}
@@ -86,7 +90,9 @@ func (h *Host) startAssigned(sb *sandbox) {
 	h.destroy(sb)
 	reason := store.ReasonRefused
 	if !errors.Is(err, pool.ErrNoRoom) && h.ctx.Err() == nil {
-		reason = store.ReasonStartFailed
+		if reason = store.ReasonStartFailed; fault.Is(err, fault.SnapshotUnusable) {
+			reason = store.ReasonUnusable
+		}
 		h.log.Error("cannot start a sandbox", "sandbox", sb.id, "error", err)
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -100,22 +106,11 @@ func (h *Host) startFor(ctx context.Context, sb *sandbox, row *store.Sandbox) (_
 	if !h.admit(ctx, sb) {
 		return nil, "", pool.ErrNoRoom
 	}
-	from, booted, err := h.templateSnapshot(ctx, row.Spec)
-	if err != nil {
-		return nil, "", err
+	if image, ok := h.builders.Load(row.Build); ok && row.Options.Builder {
+		inst, err := h.boot(ctx, instanceName(sb.id, sb.generation), "builder", image.(string), row.Shape)
+		return inst, "boot", err
 	}
-	select {
-	case h.starts <- struct{}{}:
-		defer func() { <-h.starts }()
-	case <-ctx.Done():
-		return nil, "", context.Cause(ctx)
-	}
-	source = "restore"
-	if booted {
-		source = "boot"
-	}
-	inst, err := h.clone(ctx, sb, from, instance.Urgent)
-	return inst, source, err
+	return h.launch(ctx, sb, row.Snapshot, instance.Urgent)
 }
 
 // warmer is the host as its pools see it.
@@ -149,11 +144,8 @@ func (h warmer) Warm(ctx context.Context, id string, spec store.Spec) error {
 func (h warmer) warmUp(ctx context.Context, sb *sandbox) (*instance.Instance, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, h.cfg.StartTimeout, errSlowStart)
 	defer cancel()
-	from, _, err := h.templateSnapshot(ctx, sb.spec)
-	if err != nil {
-		return nil, err
-	}
-	return h.clone(ctx, sb, from, instance.Background)
+	inst, _, err := h.launch(ctx, sb, "", instance.Background)
+	return inst, err
 }
 
 func (h warmer) Retire(ctx context.Context, id string) bool {

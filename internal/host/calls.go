@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/fault"
@@ -12,26 +13,29 @@ import (
 // NotHere is the code for a sandbox that this host does not run, or not for that caller. The database knows more.
 const NotHere fault.Code = "not_here"
 
-const bindTimeout = 10 * time.Second
+func notHere(id string) error {
+	return fault.New(NotHere, "sandbox %s is not running on this host", id)
+}
 
 // Ref names a sandbox on behalf of a caller who may see the tenant Scope and those below it.
 type Ref struct {
-	ID    string `json:"id"`
-	Scope string `json:"scope"`
+	ID    string      `json:"id"`
+	Scope string      `json:"scope"`
+	Who   store.Actor `json:"who"`
 }
 
 func (h *Host) resolve(ctx context.Context, ref Ref) (*sandbox, *store.Sandbox, error) {
 	if sb := h.find(ref.ID); sb != nil && h.phaseOf(sb) >= binding {
 		select {
 		case <-sb.bound:
-		case <-time.After(bindTimeout):
+		case <-time.After(h.cfg.StartTimeout):
 		case <-ctx.Done():
 		}
 		if row := sb.row.Load(); h.phaseOf(sb) == live && store.Within(row.Tenant, ref.Scope) {
 			return sb, row, nil
 		}
 	}
-	return nil, nil, fault.New(NotHere, "sandbox %s is not on this host", ref.ID)
+	return nil, nil, notHere(ref.ID)
 }
 
 // Open starts a call to a sandbox's agent, with the sandbox's defaults filled in.
@@ -40,15 +44,33 @@ func (h *Host) Open(ctx context.Context, ref Ref, req *wire.Request) (*wire.Call
 	if err != nil {
 		return nil, err
 	}
+	sb.gate.RLock()
+	defer sb.gate.RUnlock()
+	if sb.paused || h.phaseOf(sb) != live {
+		return nil, notHere(sb.id)
+	}
 	if req.Exec != nil {
 		h.pools.Busy()
+		h.network.audit.Add(store.Entry{
+			Time: time.Now(), Tenant: row.Tenant, Actor: ref.Who, Action: "command.run", Target: sb.id, Outcome: "ok", Detail: program(req.Exec),
+		})
 	}
-	filled, err := h.withDefaults(ctx, row, req)
-	if err != nil {
-		return nil, err
-	}
-	return sb.inst.Guest.Open(ctx, filled)
+	return sb.inst.Guest.Open(ctx, sb.withDefaults(row, req))
 }
 
 // ID is the host's name in the database.
 func (h *Host) ID() string { return h.cfg.ID }
+
+// program is what the audit log keeps of a command. Its arguments and its env may hold secrets.
+func program(e *wire.Exec) string {
+	words := e.Argv
+	if len(words) == 4 && words[2] == "-c" { // a login shell, as E2B's SDKs run everything in
+		words = strings.Fields(words[3][:min(len(words[3]), 256)])
+	} else if e.Shell != "" {
+		words = strings.Fields(e.Shell[:min(len(e.Shell), 256)])
+	}
+	if len(words) == 0 || strings.Contains(words[0], "=") {
+		return "shell"
+	}
+	return store.Printable(words[0][:min(len(words[0]), 128)])
+}

@@ -7,17 +7,22 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/hearth-sandbox/hearth/internal/build"
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/instance"
 	"github.com/hearth-sandbox/hearth/internal/loop"
 	"github.com/hearth-sandbox/hearth/internal/seal"
+	"github.com/hearth-sandbox/hearth/placement"
 	"github.com/hearth-sandbox/hearth/pool"
+	"github.com/hearth-sandbox/hearth/snapshot"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
@@ -36,8 +41,13 @@ type Config struct {
 	// Address is where API nodes reach this host; it is empty if only its own process does.
 	Address  string
 	Launcher *instance.Launcher
-	// Kit and BaseImage name the artifacts that new sandboxes are made from.
-	Kit, BaseImage string
+	// Kit names the programs that new sandboxes are started with.
+	Kit string
+	// BuiltIn returns the name of a built-in template's image, which it makes the first time.
+	BuiltIn   func(ctx context.Context, template string) (string, error)
+	Builder   *build.Workshop
+	Placer    *placement.Placer
+	VolumeDir string
 	// MemoryMiB is what sandboxes may really use; their sizes may add up to Overcommit times that.
 	MemoryMiB    int
 	Overcommit   float64
@@ -54,18 +64,24 @@ type Host struct {
 	pools *pool.Manager
 
 	// ctx ends at Close, which then waits for work.
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	work   sync.WaitGroup
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	work    sync.WaitGroup
+	serving atomic.Bool
 
 	acks                                      chan *sandbox
 	kickHeartbeat, kickReconcile, kickCatalog loop.Kick
 	// starts bounds the restores that clients wait for; more at once would only slow them all.
-	starts    chan struct{}
-	templates templates
-	network   network
-	phases    *prometheus.HistogramVec
-	losses    *prometheus.CounterVec
+	starts chan struct{}
+	// saves bounds the suspends that the host makes on its own.
+	saves           chan struct{}
+	building        chan struct{}
+	queuedBuilds    atomic.Int32
+	builders        sync.Map // build → the image that its steps start from
+	templates       templates
+	network         network
+	phases          *prometheus.HistogramVec
+	losses, dropped *prometheus.CounterVec
 
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
@@ -80,6 +96,7 @@ func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, me
 		acks:          make(chan *sandbox, 4096),
 		kickHeartbeat: loop.NewKick(), kickReconcile: loop.NewKick(), kickCatalog: loop.NewKick(),
 		starts: make(chan struct{}, runtime.NumCPU()),
+		saves:  make(chan struct{}, 2), building: make(chan struct{}, 2),
 		memory: memory{budget: int(float64(cfg.MemoryMiB) * cfg.Overcommit), available: availableMiB},
 		phases: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "hearth_host_phase_seconds", Help: "Time that this host takes to boot, restore, prepare and destroy a sandbox.",
@@ -106,10 +123,11 @@ func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, me
 
 // Start begins to take assignments and to fill the pools.
 func (h *Host) Start() {
+	h.serving.Store(true)
 	h.store.On(store.Assign, h.assigned)
-	h.store.On(store.Ended, func(ids []string) {
-		for _, id := range ids {
-			h.Ended(id)
+	h.store.On(store.Ended, func(words []string) {
+		if generation, err := strconv.Atoi(words[len(words)-1]); err == nil {
+			h.Ended(words[0], generation)
 		}
 	})
 	h.store.On(store.Catalog, func([]string) {
@@ -139,6 +157,9 @@ func (h *Host) Start() {
 	every(reconcileInterval, h.kickReconcile, "reconcile", h.reconcile)
 	every(reconcileInterval, h.kickCatalog, "reading the catalog", h.readCatalog)
 	every(expiryInterval, nil, "expiry", h.expire)
+	h.cfg.Launcher.Artifacts.Pin(h.cfg.Kit)
+	every(collectInterval, nil, "collecting artifacts", h.collect)
+	every(time.Hour, nil, "collecting the object store", h.collectBucket)
 	h.spawn(func() { h.cfg.Launcher.Slots.Run(h.ctx) })
 	h.spawn(func() { h.pools.Run(h.ctx) })
 	h.spawn(func() { h.network.decisions.Run(h.ctx) })
@@ -167,7 +188,7 @@ func (h *Host) spawnLocked(fn func()) bool {
 
 func (h *Host) heartbeat(ctx context.Context, lease time.Duration) error {
 	return h.store.Heartbeat(ctx, store.Host{
-		ID: h.cfg.ID, Runtime: h.runtime(), Address: h.cfg.Address, MemoryMiB: h.cfg.MemoryMiB, FreeMiB: h.freeMiB(),
+		ID: h.cfg.ID, Runtime: h.runtime(), Address: h.cfg.Address, MemoryMiB: h.cfg.MemoryMiB, FreeMiB: h.freeMiB(), CPUFeatures: snapshot.CPUFeatures(),
 	}, lease)
 }
 
@@ -197,16 +218,4 @@ func (h *Host) Close() {
 		}
 	}
 	wg.Wait()
-}
-
-// Discard deletes every sandbox on a host that has not been started, and returns how many there were.
-func (h *Host) Discard(ctx context.Context) (int, error) {
-	all := h.inPhase(live)
-	var errs []error
-	for _, sb := range all {
-		_, err := h.store.EndSandbox(ctx, sb.id, store.End{Who: store.System, Action: "sandbox.delete", State: store.Deleted, Reason: "shutdown"})
-		errs = append(errs, err)
-		h.drop(sb, errStopping)
-	}
-	return len(all), errors.Join(errs...)
 }

@@ -34,11 +34,11 @@ type network struct {
 }
 
 func (h *Host) openNetwork(with promauto.Factory) {
-	dropped := with.NewCounterVec(prometheus.CounterOpts{
+	h.dropped = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "hearth_host_records_dropped_total", Help: "Records that the database could not take in time, by log.",
 	}, []string{"log"})
-	h.network.decisions.Write, h.network.decisions.Dropped = h.store.AddDecisions, dropped.WithLabelValues("egress")
-	h.network.audit.Write, h.network.audit.Dropped = h.store.AddEntries, dropped.WithLabelValues("audit")
+	h.network.decisions.Write, h.network.decisions.Dropped = h.store.AddDecisions, h.dropped.WithLabelValues("egress")
+	h.network.audit.Write, h.network.audit.Dropped = h.store.AddEntries, h.dropped.WithLabelValues("audit")
 }
 
 // Orders about a sandbox's network.

@@ -1,11 +1,15 @@
 package host
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/internal/instance"
+	"github.com/hearth-sandbox/hearth/internal/loop"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
@@ -15,26 +19,26 @@ func (h *Host) adopt(ctx context.Context) error {
 	if _, err := h.store.RemoveWarm(ctx, h.cfg.ID, ""); err != nil {
 		return err
 	}
+	if err := h.store.FailBuilds(ctx, h.cfg.ID, "its host restarted"); err != nil {
+		return err
+	}
 	rows, err := h.store.Held(ctx, h.cfg.ID, false)
 	if err != nil {
 		return err
 	}
 	wanted := map[string]*store.Sandbox{}
 	for i, row := range rows {
-		wanted[instanceName(row.ID, row.Generation)] = &rows[i]
+		if !row.Options.Builder {
+			wanted[instanceName(row.ID, row.Generation)] = &rows[i]
+		} else if _, err := h.store.EndSandbox(ctx, row.ID, store.End{Who: store.System, Action: "sandbox.delete", State: store.Deleted}); err != nil {
+			return err
+		}
 	}
 	adopted, oom, err := h.cfg.Launcher.Recover(slices.Collect(maps.Keys(wanted)))
 	for _, inst := range adopted {
 		row := wanted[inst.Name]
 		delete(wanted, inst.Name)
-		sb := newSandbox(row.ID, row.Generation)
-		sb.spec = row.Spec
-		h.mu.Lock()
-		h.sandboxes[sb.id] = sb
-		h.memory.reserve(sb, false)
-		h.mu.Unlock()
-		h.started(sb, inst, binding)
-		h.bind(row)
+		err = errors.Join(err, h.takeOver(ctx, inst, row))
 	}
 	for name, row := range wanted {
 		h.markLost(ctx, row.ID, row.Generation, lossReason(slices.Contains(oom, name)))
@@ -43,6 +47,41 @@ func (h *Host) adopt(ctx context.Context) error {
 		h.log.Info("adopted running sandboxes", "count", len(adopted))
 	}
 	return err
+}
+
+// takeOver makes a machine agree with its row, since the last daemon may have died halfway through a change.
+func (h *Host) takeOver(ctx context.Context, inst *instance.Instance, row *store.Sandbox) error {
+	sb := newSandbox(row.ID, row.Generation)
+	sb.spec, sb.paused, sb.setup = row.Spec, row.State == store.Paused, builtInSetup(row.Build)
+	if !store.BuiltIn(row.Build) {
+		b, err := h.store.Build(ctx, row.Build)
+		if err != nil {
+			inst.Detach(errStopping)
+			return err
+		}
+		sb.setup = cmp.Or(b, &store.Build{}).Setup
+	}
+	inst.ServeVolumes(h.folders(row.Options.Volumes))
+	h.mu.Lock()
+	h.sandboxes[sb.id] = sb
+	h.memory.reserve(sb, false)
+	h.mu.Unlock()
+	h.started(sb, inst, binding)
+	h.bind(row)
+	// In the background, because a machine answers only once the snapshot that it was writing is done.
+	sb.gate.Lock()
+	h.spawn(func() {
+		defer sb.gate.Unlock()
+		ctx, cancel := context.WithTimeout(h.ctx, h.cfg.StartTimeout)
+		defer cancel()
+		for !sb.paused && h.phaseOf(sb) == live {
+			if err := inst.Resume(ctx); err == nil || !loop.Sleep(ctx, 100*time.Millisecond) {
+				_ = inst.Prepare(ctx, "")
+				break
+			}
+		}
+	})
+	return nil
 }
 
 // reconcile repairs whatever a lost notification or a failed write left behind.
@@ -61,7 +100,7 @@ func (h *Host) reconcile(ctx context.Context) error {
 	}
 	for _, sb := range h.inPhase(warm, binding, live) {
 		if _, ok := held[sb.id]; !ok && h.settled(sb, asOf) {
-			h.Ended(sb.id)
+			h.Ended(sb.id, sb.generation)
 		}
 	}
 	return nil
@@ -76,6 +115,7 @@ func (h *Host) settled(sb *sandbox, asOf time.Time) bool {
 
 // honour makes the host agree with one row. Each write has conditions, so acting on a row that has since moved on does nothing.
 func (h *Host) honour(ctx context.Context, row store.Holding, asOf time.Time) error {
+	h.Ended(row.ID, row.Generation-1)
 	sb := h.find(row.ID)
 	switch {
 	case row.State == "":
@@ -83,8 +123,8 @@ func (h *Host) honour(ctx context.Context, row store.Holding, asOf time.Time) er
 			_, err := h.store.RemoveWarm(ctx, h.cfg.ID, row.ID)
 			return err
 		}
-	case row.State == store.Creating:
-		if sb == nil || h.phaseOf(sb) < binding {
+	case row.State.Starting():
+		if sb == nil || h.phaseOf(sb) < binding || h.phaseOf(sb) == ending && sb.generation < row.Generation {
 			h.assigned([]string{row.ID})
 		} else if h.phaseOf(sb) != ending && h.settled(sb, asOf) { // its acknowledgement did not survive
 			h.acknowledge([]*sandbox{sb}, "")
@@ -101,17 +141,4 @@ func (h *Host) honour(ctx context.Context, row store.Holding, asOf time.Time) er
 		return h.refresh(ctx, sb)
 	}
 	return nil
-}
-
-func (h *Host) expire(ctx context.Context) error {
-	if len(h.inPhase(live)) == 0 {
-		return nil
-	}
-	rows, err := h.store.Held(ctx, h.cfg.ID, true)
-	for i := 0; err == nil && i < len(rows); i++ {
-		_, err = h.store.EndSandbox(ctx, rows[i].ID, store.End{
-			Who: store.System, Action: "sandbox.expire", State: store.Deleted, Reason: "timeout", IfExpired: true,
-		})
-	}
-	return err
 }

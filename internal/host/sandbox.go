@@ -35,6 +35,15 @@ type sandbox struct {
 	// rebinding orders changes of row after that.
 	rebinding sync.Mutex
 
+	// gate is held for writing through a pause, a snapshot or a suspend, and guards paused.
+	gate     sync.RWMutex
+	paused   bool
+	expiring atomic.Bool
+
+	// setup and fresh are set while starting. fresh is false for a sandbox that has run before.
+	setup store.Setup
+	fresh bool
+
 	// The host's lock guards the rest. spec and inst do not change after starting.
 	spec     store.Spec
 	inst     *instance.Instance
@@ -138,7 +147,7 @@ func lossReason(oom bool) string {
 func (h *Host) markLost(ctx context.Context, id string, generation int, reason string) {
 	row, _ := h.store.EndSandbox(ctx, id, store.End{
 		Who: store.System, Action: "sandbox.lose", State: store.Lost, Reason: reason,
-		IfGeneration: &generation, IfStates: []store.State{store.Running},
+		IfGeneration: &generation, IfStates: []store.State{store.Running, store.Paused},
 	})
 	if row != nil {
 		h.log.Warn("a sandbox was lost", "sandbox", id, "reason", reason)
@@ -146,9 +155,13 @@ func (h *Host) markLost(ctx context.Context, id string, generation int, reason s
 	}
 }
 
-// Ended tells the host that a sandbox's row has ended. Calls to it fail from now on.
-func (h *Host) Ended(id string) {
-	if sb := h.find(id); sb != nil {
+// Ended tells the host that a sandbox has left it, up to that generation. Calls to it fail from now on.
+func (h *Host) Ended(id string, generation int) {
+	h.mu.Lock()
+	sb := h.sandboxes[id]
+	ended := sb != nil && sb.generation <= generation
+	h.mu.Unlock()
+	if ended {
 		h.drop(sb, fault.New(fault.NotRunning, "sandbox %s has ended", id))
 	}
 }

@@ -15,144 +15,196 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/ident"
 	"github.com/hearth-sandbox/hearth/internal/instance"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/internal/wire"
 	"github.com/hearth-sandbox/hearth/pool"
 	"github.com/hearth-sandbox/hearth/snapshot"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-const baseUser = "user"
+// templatePrefix starts the name of a template's snapshot at one size. Its build's id and a hash of all else follow.
+const templatePrefix = "template."
 
-// templates remembers the snapshots that have been verified since the daemon started.
+// templates remembers what has been made or verified since the daemon started.
 type templates struct {
+	builtIn sync.Map // name → *store.Build
 	checked sync.Map // name → *snapshot.Artifact
 	making  singleflight.Group
 }
 
-// Prepare makes sure that spec has its snapshot, which also proves that the runtime works.
-func (h *Host) Prepare(ctx context.Context, spec store.Spec) error {
-	_, _, err := h.templateSnapshot(ctx, spec)
-	return err
-}
-
-// templateSnapshot returns the snapshot that sandboxes of spec are restored from, booting once to make it if need be.
-func (h *Host) templateSnapshot(ctx context.Context, spec store.Spec) (_ *snapshot.Artifact, booted bool, _ error) {
-	parts := instance.Parts{Kit: h.cfg.Kit, Image: h.cfg.BaseImage, Shape: spec.Shape}
-	name := fmt.Sprintf("template-%.12x", sha256.Sum256(fmt.Appendln(nil, parts.Kit, parts.Image, parts.Shape, h.cfg.Launcher.Gateway.CA())))
-	if known, ok := h.templates.checked.Load(name); ok {
-		return known.(*snapshot.Artifact), false, nil
-	}
-	type made struct {
-		artifact *snapshot.Artifact
-		booted   bool
-	}
-	done := h.templates.making.DoChan(name, func() (any, error) {
-		var m made
-		finished := make(chan error, 1)
-		// The work belongs to the host, since it serves every waiter and not just the first.
+// shared runs fn once for all who ask at the same time. The work belongs to the host, since it serves every waiter and not just the first.
+func shared[T any](ctx context.Context, h *Host, key string, fn func() (T, error)) (zero T, _ error) {
+	done := h.templates.making.DoChan(key, func() (value any, err error) {
+		finished := make(chan struct{})
 		if !h.spawn(func() {
-			var err error
-			m.artifact, m.booted, err = h.loadOrBoot(name, parts)
-			finished <- err
+			defer close(finished)
+			value, err = fn()
 		}) {
 			return nil, errStopping
 		}
-		err := <-finished
-		return m, err
+		<-finished
+		return value, err
 	})
 	select {
 	case r := <-done:
 		if r.Err != nil {
-			return nil, false, r.Err
+			return zero, r.Err
 		}
-		return r.Val.(made).artifact, r.Val.(made).booted, nil
+		return r.Val.(T), nil
 	case <-ctx.Done():
-		return nil, false, context.Cause(ctx)
+		return zero, context.Cause(ctx)
 	}
 }
 
-func (h *Host) loadOrBoot(name string, parts instance.Parts) (a *snapshot.Artifact, booted bool, err error) {
-	artifacts := h.cfg.Launcher.Artifacts
-	if a, err = artifacts.Get(snapshot.Snapshot, name); err == nil {
-		err = errors.Join(a.Compatible(h.runtime()), a.Verify())
+func (h *Host) build(ctx context.Context, id string) (*store.Build, error) {
+	if known, ok := h.templates.builtIn.Load(id); ok {
+		return known.(*store.Build), nil
 	}
-	if booted = err != nil; booted {
-		if !errors.Is(err, fs.ErrNotExist) {
-			h.log.Warn("remaking a template's snapshot", "cause", err) // it holds nothing of a user's
-		}
-		if err = artifacts.Remove(snapshot.Snapshot, name); err == nil {
-			a, err = h.bootAndSave(name, parts)
-		}
+	if store.BuiltIn(id) {
+		return shared(ctx, h, id, func() (*store.Build, error) {
+			image, err := h.cfg.BuiltIn(h.ctx, id)
+			if err != nil {
+				return nil, err
+			}
+			h.cfg.Launcher.Artifacts.Pin(image)
+			b := &store.Build{ID: id, Kind: store.KindTemplate, Status: store.Built, Setup: builtInSetup(id), Artifacts: []string{image}}
+			b.Setup.Image = image
+			h.templates.builtIn.Store(id, b)
+			return b, nil
+		})
 	}
+	b, err := h.store.Build(ctx, id)
+	if b == nil && err == nil {
+		err = fault.New(fault.SnapshotUnusable, "the build %s has been deleted", id)
+	}
+	return b, err
+}
+
+func builtInSetup(id string) store.Setup {
+	setup := store.Setup{User: "user"}
+	if id == store.InterpreterBuild {
+		const server = "/opt/hearth/interpreter.py"
+		setup.Start, setup.Ready, setup.Claim = "exec python3 "+server, "curl -sf localhost:49999/health", `curl -sf --data-binary @/proc/self/environ localhost:49999/claim`
+	}
+	return setup
+}
+
+// Prepare makes sure that spec has its snapshot, which also proves that the runtime works.
+func (h *Host) Prepare(ctx context.Context, spec store.Spec) error {
+	b, err := h.build(ctx, spec.Build)
 	if err == nil {
-		h.templates.checked.Store(name, a)
+		_, _, err = h.templateSnapshot(ctx, b, spec.Shape)
 	}
-	return a, booted, err
+	return err
 }
 
-func (h *Host) bootAndSave(name string, parts instance.Parts) (*snapshot.Artifact, error) {
+func (h *Host) snapshotName(b *store.Build, shape vmm.Shape) string {
+	hash := sha256.Sum256(fmt.Appendln(nil, h.cfg.Kit, b.Setup.Image, shape, h.cfg.Launcher.Gateway.CA()))
+	return fmt.Sprintf("%s%s.%.8x", templatePrefix, b.ID, hash)
+}
+
+// templateSnapshot returns the snapshot that a template's sandboxes of one size are restored from, booting once to make it if need be.
+func (h *Host) templateSnapshot(ctx context.Context, b *store.Build, shape vmm.Shape) (_ *snapshot.Artifact, booted bool, _ error) {
+	name, artifacts := h.snapshotName(b, shape), h.cfg.Launcher.Artifacts
+	defer artifacts.Pin(name)()
+	if known, ok := h.templates.checked.Load(name); ok {
+		return known.(*snapshot.Artifact), false, nil
+	}
+	type made struct {
+		*snapshot.Artifact
+		booted bool
+	}
+	m, err := shared(ctx, h, name, func() (m made, err error) {
+		if m.Artifact, err = artifacts.Get(snapshot.Snapshot, name); err == nil {
+			err = errors.Join(m.Compatible(h.runtime()), m.Verify())
+		}
+		if m.booted = err != nil; m.booted {
+			if !errors.Is(err, fs.ErrNotExist) {
+				h.log.Warn("remaking a template's snapshot", "cause", err) // it holds nothing of a user's
+			}
+			m.Artifact, err = h.bootAndSave(b, shape, nil)
+		}
+		if err == nil {
+			h.templates.checked.Store(name, m.Artifact)
+		}
+		return m, err
+	})
+	return m.Artifact, m.booted, err
+}
+
+// bootAndSave makes a template's snapshot. out, if set, gets what its start command prints meanwhile.
+func (h *Host) bootAndSave(b *store.Build, shape vmm.Shape, out func([]byte)) (*snapshot.Artifact, error) {
 	ctx, cancel := context.WithTimeoutCause(h.ctx, h.cfg.StartTimeout, errSlowStart)
 	defer cancel()
-	defer h.observe("boot", time.Now())
-	h.log.Info("booting a template to take its snapshot", "image", parts.Image, "vcpus", parts.Shape.VCPUs, "memory_mib", parts.Shape.MemoryMiB)
-	inst, err := h.cfg.Launcher.Boot(ctx, "boot-"+ident.New(), parts)
-	if err != nil {
-		return nil, fmt.Errorf("boot the template: %w", err)
-	}
-	defer inst.Destroy() //nolint:errcheck // the next start collects what is left
-	if err := cmp.Or(inst.Prepare(ctx, "template"), h.trust(ctx, inst)); err != nil {
+	name := h.snapshotName(b, shape)
+	defer h.cfg.Launcher.Artifacts.Pin(name)()
+	if err := h.cfg.Launcher.Artifacts.Remove(snapshot.Snapshot, name); err != nil {
 		return nil, err
 	}
-	// What these read stays in the guest's page cache, and so is shared by every clone.
-	_, _ = inst.Run(ctx, baseUser, wire.Exec{Shell: "/bin/echo; python3 -c 1; node -v"}, nil)
+	h.log.Info("booting a template to take its snapshot", "build", b.ID, "vcpus", shape.VCPUs, "memory_mib", shape.MemoryMiB)
+	inst, err := h.boot(ctx, "boot-"+ident.New(), "template", b.Setup.Image, shape)
+	if err != nil {
+		return nil, err
+	}
+	defer inst.Destroy() //nolint:errcheck // the next start collects what is left
+	h.connect(inst, &store.Sandbox{ID: b.ID, Tenant: b.Tenant, Network: b.Setup.Network})
+	// What this reads stays in the guest's page cache, and so is shared by every clone.
+	if _, err := inst.Run(ctx, b.Setup.User, wire.Exec{Shell: "/bin/echo; python3 -c 1; node -v"}, nil); fault.Is(err, fault.UnknownUser) {
+		return nil, err
+	}
+	if err := h.startServers(ctx, inst, b.Setup, out); err != nil {
+		return nil, err
+	}
 	inst.Guest.Close(errors.New("taking a snapshot"))
 	return inst.Save(ctx, name)
 }
 
-// clone restores a snapshot as a machine of its own, with its own entropy, clock and identity.
-func (h *Host) clone(ctx context.Context, sb *sandbox, from *snapshot.Artifact, priority instance.Priority) (*instance.Instance, error) {
-	start := time.Now()
-	inst, err := h.cfg.Launcher.Restore(ctx, instanceName(sb.id, sb.generation), from, priority)
-	if err != nil {
-		h.templates.checked.Delete(from.Name) // have the next attempt verify it again
-		return nil, err
-	}
-	h.observe("restore", start)
-	defer h.observe("prepare", time.Now())
-	err = inst.Prepare(ctx, sb.id)
-	if err == nil && priority == instance.Background {
-		// Faults in what a first command needs. An image may lack the program, which is no failure.
-		if _, err = inst.Run(ctx, baseUser, wire.Exec{Argv: []string{"/bin/echo"}}, nil); fault.Is(err, fault.CannotStart) {
-			err = nil
+// startServers returns once the readiness check passes. The start command may run on, but must not fail.
+func (h *Host) startServers(ctx context.Context, inst *instance.Instance, setup store.Setup, out func([]byte)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel(nil)
+	if setup.Start != "" {
+		wg.Go(func() {
+			if err := h.runSetup(ctx, inst, setup, wire.Exec{Shell: setup.Start}, out); err != nil {
+				cancel(fmt.Errorf("the start command failed: %w", err))
+			}
+		})
+		if setup.Ready == "" {
+			loop.Sleep(ctx, time.Second)
 		}
 	}
-	if err = cmp.Or(err, inst.Promote()); err != nil {
-		return nil, errors.Join(err, inst.Destroy())
+	var last error
+	for setup.Ready != "" {
+		err := h.runSetup(ctx, inst, setup, wire.Exec{Shell: setup.Ready}, nil)
+		if ctx.Err() == nil {
+			last = err
+		}
+		if err == nil || !loop.Sleep(ctx, 200*time.Millisecond) {
+			break
+		}
 	}
-	return inst, nil
+	if context.Cause(ctx) == errSlowStart {
+		return fmt.Errorf("the ready command did not succeed within --start-timeout: %w", cmp.Or(last, errSlowStart))
+	}
+	return context.Cause(ctx)
 }
 
 func (h *Host) configurePools(ctx context.Context) error {
 	rows, err := h.store.Pools(ctx)
-	if err != nil {
+	self, selfErr := h.store.Hosts(ctx, h.cfg.ID)
+	if err := cmp.Or(err, selfErr); err != nil {
 		return err
 	}
 	bounds := map[store.Spec]pool.Bounds{}
 	for _, p := range rows { // two names for one build share its sandboxes
-		b := bounds[p.Spec]
-		bounds[p.Spec] = pool.Bounds{Min: max(b.Min, p.Min), Max: max(b.Max, p.Max)}
+		if (p.OnlyHost == "" || p.OnlyHost == h.cfg.ID) && (len(self) == 0 || !self[0].Draining) {
+			b := bounds[p.Spec]
+			bounds[p.Spec] = pool.Bounds{Min: max(b.Min, p.Min), Max: max(b.Max, p.Max)}
+		}
 	}
 	h.pools.Configure(bounds)
 	return nil
-}
-
-// withDefaults fills in what a request leaves to its sandbox and its template.
-func (h *Host) withDefaults(_ context.Context, row *store.Sandbox, req *wire.Request) (*wire.Request, error) {
-	filled := *req
-	filled.User = cmp.Or(req.User, baseUser)
-	if req.Exec != nil {
-		exec := *req.Exec
-		exec.BaseEnv, filled.Exec = row.Env, &exec
-	}
-	return &filled, nil
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -16,8 +17,10 @@ import (
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/internal/wire"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -50,10 +53,13 @@ type Instance struct {
 	cfg       vmm.Config
 	destroy   func() error
 	destroyed chan struct{}
-}
+	// attached ends at Detach.
+	attached context.Context
+	detach   context.CancelFunc
 
-// Dir is a folder that lasts exactly as long as the instance.
-func (in *Instance) Dir() string { return in.cfg.Dir }
+	volumes     []volume.Folder
+	stopVolumes func()
+}
 
 // Promote gives the instance its full share of the CPU.
 func (in *Instance) Promote() error { return in.cfg.Group.SetWeight(cgroup.Normal) }
@@ -63,6 +69,7 @@ func (in *Instance) OOMKilled() bool { return in.cfg.Group.OOMKilled() }
 
 // Detach lets go of the instance and leaves it running.
 func (in *Instance) Detach(cause error) {
+	in.detach()
 	if in.Machine != nil {
 		in.Guest.Close(cause)
 		in.Close()
@@ -80,7 +87,11 @@ func (in *Instance) Destroyed() <-chan struct{} { return in.destroyed }
 
 func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 	in := &Instance{Name: name, Parts: parts, launcher: l, cfg: l.config(name, parts), destroyed: make(chan struct{})}
+	in.attached, in.detach = context.WithCancel(context.Background())
+	in.stopVolumes = func() {}
+	unpin := l.Artifacts.Pin(parts.Kit, parts.Image)
 	in.destroy = sync.OnceValue(func() error {
+		defer unpin()
 		close(in.destroyed)
 		in.Detach(fault.New(fault.NotRunning, "the sandbox has ended"))
 		_ = in.cfg.Group.SetWeight(cgroup.Background)
@@ -112,7 +123,8 @@ func copyNames(from, to string) error {
 }
 
 func (in *Instance) setMachine(m vmm.Machine) {
-	in.Machine, in.Guest = m, wire.NewClient(m.Dial, guestLimits)
+	in.Machine = m
+	in.Guest = wire.NewClient(func(ctx context.Context) (net.Conn, error) { return m.Dial(ctx, guestnet.AgentPort) }, guestLimits)
 }
 
 // AwaitAgent returns once the guest's agent answers.

@@ -12,6 +12,7 @@ import (
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/netns"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -61,15 +62,25 @@ func (l *Launcher) Boot(ctx context.Context, name string, p Parts) (*Instance, e
 	return l.start(ctx, name, p, Urgent, l.Runtime.Boot)
 }
 
-// Restore starts a machine from a snapshot and waits for its agent.
-func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, priority Priority) (*Instance, error) {
+// Restore starts a machine from a snapshot and waits for its agent. volumes are those that the snapshot has mounted.
+func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, volumes []volume.Folder, priority Priority) (*Instance, error) {
+	defer l.Artifacts.Pin(from.Name)()
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
-	return l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
-		if err := copyNames(from.Dir, cfg.Dir); err != nil {
+	in, err := l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+		err := copyNames(from.Dir, cfg.Dir)
+		for i := 0; err == nil && i < len(volumes); i++ {
+			_, err = l.Runtime.Dock(ctx, cfg, i, volumes[i])
+		}
+		if err != nil {
 			return nil, err
 		}
 		return l.Runtime.Restore(ctx, cfg, from.Dir)
 	})
+	if err != nil {
+		return nil, err
+	}
+	in.ServeVolumes(volumes)
+	return in, nil
 }
 
 func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Priority,

@@ -16,14 +16,13 @@ import (
 
 	"github.com/hearth-sandbox/hearth/internal/durable"
 	"github.com/hearth-sandbox/hearth/internal/host"
-	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
 const stopTimeout = 3 * time.Minute
 
-// Down stops a data folder's node if it is running, then ends its sandboxes and
+// Down stops a data folder's node if it is running, then suspends or discards its sandboxes and
 // leaves only stored data. It does that part itself, so it also cleans up after a crash.
-func Down(ctx context.Context, dataDir string, runtimes Runtimes, log *slog.Logger) (deleted int, err error) {
+func Down(ctx context.Context, dataDir string, discard bool, runtimes Runtimes, log *slog.Logger) (count int, err error) {
 	info, err := ReadInfo(dataDir)
 	if err != nil {
 		return 0, err
@@ -49,7 +48,7 @@ func Down(ctx context.Context, dataDir string, runtimes Runtimes, log *slog.Logg
 		return 0, err
 	}
 	defer h.Close()
-	return h.Discard(ctx)
+	return h.Vacate(ctx, discard)
 }
 
 func stopDaemon(ctx context.Context, dataDir string, pid int) error {
@@ -88,7 +87,7 @@ func (n *Node) reopenHost(ctx context.Context) (*host.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	artifacts, err := snapshot.Open(n.path("artifacts"))
+	artifacts, err := n.openArtifacts()
 	if err != nil {
 		return nil, err
 	}

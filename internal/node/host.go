@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/internal/build"
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/debian"
 	"github.com/hearth-sandbox/hearth/internal/host"
@@ -34,6 +35,14 @@ func (n *Node) launcher(runtime vmm.Runtime, artifacts *snapshot.Store) (*instan
 	return &instance.Launcher{Runtime: runtime, Artifacts: artifacts, Slots: slots, Gateway: n.gateway, Cgroup: group, Dir: n.path("sandboxes")}, err
 }
 
+func (n *Node) openArtifacts() (*snapshot.Store, error) {
+	artifacts, err := snapshot.Open(n.path("artifacts"))
+	if err == nil && n.opts.ObjectStore != "" {
+		artifacts.Bucket, err = snapshot.OpenBucket(n.opts.ObjectStore, n.opts.ObjectStoreRegion)
+	}
+	return artifacts, err
+}
+
 func (n *Node) hasSandboxes() bool {
 	entries, _ := os.ReadDir(n.path("sandboxes"))
 	return len(entries) > 0
@@ -52,17 +61,21 @@ func (n *Node) chooseRuntime(ctx context.Context, cfg *host.Config) error {
 	if err != nil {
 		return err
 	}
-	artifacts, err := snapshot.Open(n.path("artifacts"))
+	artifacts, err := n.openArtifacts()
 	if err != nil {
 		return err
 	}
-	image, err := debian.Cache{Dir: n.opts.CacheDir, Log: n.log}.BaseImage(ctx)
-	if err != nil {
-		return err
-	}
-	cfg.BaseImage = filepath.Base(image)
-	if _, err := artifacts.AddImage(cfg.BaseImage, image); err != nil {
-		return err
+	cfg.Builder = &build.Workshop{Dir: n.path("builds"), Artifacts: artifacts}
+	cfg.BuiltIn = func(ctx context.Context, template string) (string, error) {
+		file, err := debian.Cache{Dir: n.opts.CacheDir, Log: n.log}.Image(ctx, template)
+		if err != nil {
+			return "", err
+		}
+		image, err := artifacts.AddImage(template, file)
+		if err != nil {
+			return "", err
+		}
+		return image.Name, nil
 	}
 	for i, runtime := range candidates {
 		if err = n.tryRuntime(ctx, cfg, runtime, artifacts); err == nil {
@@ -89,6 +102,10 @@ func (n *Node) tryRuntime(ctx context.Context, cfg *host.Config, runtime vmm.Run
 	if runtime.Name() == n.info.Runtime {
 		return nil
 	}
+	image, err := cfg.BuiltIn(ctx, store.BaseBuild)
+	if err != nil {
+		return err
+	}
 	// A /dev/kvm that opens proves nothing, so the test is a boot.
 	limit := n.opts.Placement.StartTimeout / 10
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("a test guest did not boot within %s", limit))
@@ -96,7 +113,7 @@ func (n *Node) tryRuntime(ctx context.Context, cfg *host.Config, runtime vmm.Run
 	if _, _, err := cfg.Launcher.Recover(nil); err != nil {
 		return err
 	}
-	probe, err := cfg.Launcher.Boot(ctx, "probe", instance.Parts{Kit: cfg.Kit, Image: cfg.BaseImage, Shape: vmm.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}})
+	probe, err := cfg.Launcher.Boot(ctx, "probe", instance.Parts{Kit: cfg.Kit, Image: image, Shape: vmm.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}})
 	if err != nil {
 		return err
 	}
@@ -106,7 +123,8 @@ func (n *Node) tryRuntime(ctx context.Context, cfg *host.Config, runtime vmm.Run
 func (n *Node) hostConfig() host.Config {
 	return host.Config{
 		ID: n.info.ID, MemoryMiB: cmp.Or(n.opts.MemoryMiB, host.Meminfo("MemTotal")), Overcommit: n.opts.Overcommit,
-		StartTimeout: n.opts.Placement.StartTimeout, PoolIdle: n.opts.PoolIdle, Keys: n.keys,
+		StartTimeout: n.opts.Placement.StartTimeout, PoolIdle: n.opts.PoolIdle, Keys: n.keys, Placer: n.placer,
+		VolumeDir: cmp.Or(n.opts.VolumeDir, n.path("volumes")),
 	}
 }
 

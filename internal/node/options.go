@@ -37,14 +37,16 @@ type Options struct {
 	PoolMin, PoolMax int
 	SetPool          bool `json:"-"`
 
-	Runtime                    string
-	Runsc, Firecracker, Jailer string
-	Agent                      string
-	PeerListen, PeerAddress    string
-	MemoryMiB                  int
-	Overcommit                 float64
-	PoolIdle                   time.Duration
-	Egress                     egress.Config
+	Runtime                        string
+	Runsc, Firecracker, Jailer     string
+	VolumeDir                      string
+	ObjectStore, ObjectStoreRegion string
+	Agent                          string
+	PeerListen, PeerAddress        string
+	MemoryMiB                      int
+	Overcommit                     float64
+	PoolIdle                       time.Duration
+	Egress                         egress.Config
 }
 
 func (o *Options) check() error {

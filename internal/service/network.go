@@ -48,9 +48,11 @@ func (s *Service) SetNetwork(ctx context.Context, c Caller, id string, n client.
 		return nil, err
 	}
 	if row.State == store.Running || row.State == store.Paused { // in any other state, a resume reads the row
-		err = s.onHost(ctx, c, id, func(h Host, ref host.Ref) error { return host.Enforce.Do(ctx, h, ref, host.None{}) })
+		err = s.onHost(ctx, c, id, stay, func(h Host, ref host.Ref) error { return host.Enforce.Do(ctx, h, ref, host.None{}) })
 	}
-	if fault.Is(err, fault.Unavailable) {
+	if fault.Is(err, fault.NotRunning) { // it was suspended meanwhile
+		err = nil
+	} else if fault.Is(err, fault.Unavailable) {
 		err = fault.New(fault.Unavailable, "the policy is stored but not yet enforced: %v", err)
 	}
 	return viewNetwork(stored), err

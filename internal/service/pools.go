@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/store"
@@ -12,22 +13,40 @@ func viewPool(p *store.Pool) client.Pool {
 	return client.Pool{Template: p.Template, Size: client.Size(p.Shape), Min: p.Min, Max: p.Max, Ready: p.Ready}
 }
 
-// Pools lists the pools.
-func (s *Service) Pools(ctx context.Context) (*client.PoolList, error) {
+// Pools lists those of the templates that the caller can see.
+func (s *Service) Pools(ctx context.Context, c Caller) (*client.PoolList, error) {
 	rows, err := s.store.Pools(ctx)
+	rows = slices.DeleteFunc(rows, func(p store.Pool) bool {
+		return p.Next || !store.Within(c.Tenant, p.Tenant) && !store.Within(p.Tenant, c.Tenant)
+	})
 	return &client.PoolList{Pools: convert(rows, viewPool)}, err
 }
 
-// Pool describes one pool. One that was never set is empty.
-func (s *Service) Pool(ctx context.Context, template string, size client.Size) (*client.Pool, error) {
-	spec, err := s.spec(template, size)
+// emptyPool is a pool as it is before it has been set. It belongs to a tag, so that it follows when the tag moves.
+func (s *Service) emptyPool(ctx context.Context, c Caller, template string, size client.Size) (store.Pool, error) {
+	b, err := s.resolve(ctx, c, template)
+	if err != nil {
+		return store.Pool{}, err
+	}
+	pool := store.Pool{Tenant: b.Tenant, Template: b.ID}
+	if !store.BuiltIn(b.ID) {
+		if pool.Template = withTag(template); pool.Template == withTag(b.ID) || b.Kind != store.KindTemplate {
+			return pool, invalid("a pool needs a template's name, rather than a build's id or a snapshot")
+		}
+	}
+	pool.Spec, err = specOf(b, size)
+	return pool, err
+}
+
+// Pool describes one pool.
+func (s *Service) Pool(ctx context.Context, c Caller, template string, size client.Size) (*client.Pool, error) {
+	found, err := s.emptyPool(ctx, c, template, size)
 	if err != nil {
 		return nil, err
 	}
 	rows, err := s.store.Pools(ctx)
-	found := store.Pool{Template: template, Spec: spec}
 	for _, p := range rows {
-		if p.Template == template && p.Shape == spec.Shape {
+		if p.Tenant == found.Tenant && p.Template == found.Template && p.Shape == found.Shape && !p.Next {
 			found = p
 		}
 	}
@@ -36,15 +55,15 @@ func (s *Service) Pool(ctx context.Context, template string, size client.Size) (
 
 // SetPool sets how many sandboxes each host keeps warm.
 func (s *Service) SetPool(ctx context.Context, c Caller, template string, req client.PoolRequest) (*client.Pool, error) {
-	spec, err := s.spec(template, req.Size)
-	most := *cmp.Or(req.Max, &req.Min)
-	if err = cmp.Or(err, checkRange("min", req.Min, 0, maxPoolSize), checkRange("max", most, req.Min, maxPoolSize)); err != nil {
+	pool, err := s.emptyPool(ctx, c, template, req.Size)
+	pool.Min, pool.Max = req.Min, *cmp.Or(req.Max, &req.Min)
+	if err = cmp.Or(err, checkRange("min", pool.Min, 0, maxPoolSize), checkRange("max", pool.Max, pool.Min, maxPoolSize)); err != nil {
 		return nil, err
 	}
-	if err := s.store.PutPool(ctx, c.Actor, store.Pool{Template: template, Spec: spec, Min: req.Min, Max: most}); err != nil {
+	if err := s.store.PutPool(ctx, c.Actor, pool); err != nil {
 		return nil, err
 	}
-	return s.Pool(ctx, template, req.Size)
+	return s.Pool(ctx, c, template, req.Size)
 }
 
 // Hosts lists the hosts.

@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/host"
+	"github.com/hearth-sandbox/hearth/internal/loop"
 	"github.com/hearth-sandbox/hearth/internal/wire"
 	"github.com/hearth-sandbox/hearth/store"
 )
@@ -51,13 +53,13 @@ func (r *router) remember(row *store.Sandbox) {
 }
 
 // ended makes the next call through this node fail even if the host's notification is slower.
-func (r *router) ended(id string) {
+func (r *router) ended(row *store.Sandbox) {
 	if local := r.local.Load(); local != nil {
-		local.Ended(id)
+		local.Ended(row.ID, row.Generation)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.routes, id)
+	delete(r.routes, row.ID)
 }
 
 // guess returns the host that probably has the sandbox, or nil.
@@ -118,31 +120,49 @@ func (s *Service) tellHosts(ctx context.Context, op host.Op[host.None, host.None
 	wg.Wait()
 }
 
+// sleeping is what a call does about a sandbox that is paused or suspended.
+type sleeping bool
+
+const (
+	// stay goes to a paused sandbox's host, and is refused by a suspended one.
+	stay sleeping = false
+	// wake resumes one that allows it, and is otherwise refused.
+	wake sleeping = true
+)
+
 // onHost calls fn on the sandbox's host: first on a guess, and if that host
 // did nothing, on the database's word, which also explains any other state.
-func (s *Service) onHost(ctx context.Context, c Caller, id string, fn func(Host, host.Ref) error) error {
-	ref := host.Ref{ID: id, Scope: c.Tenant}
+func (s *Service) onHost(ctx context.Context, c Caller, id string, mode sleeping, fn func(Host, host.Ref) error) error {
+	ref := host.Ref{ID: id, Scope: c.Tenant, Who: c.Actor}
 	if guess := s.router.guess(id); guess != nil {
 		if err := fn(guess, ref); !fault.Is(err, host.NotHere) {
 			return err
 		}
 	}
-	row, err := s.row(ctx, c, id)
-	if err != nil {
-		return err
+	for races := range maxRaces {
+		row, err := s.Row(ctx, c, id)
+		asleep := err == nil && (row.State == store.Suspended || row.State == store.Paused && mode == wake)
+		switch {
+		case err != nil:
+		case asleep && mode == wake && row.Options.AutoResume, row.State == store.Resuming:
+			row, _, err = s.Resume(ctx, c, id, client.ResumeRequest{})
+		case asleep, row.State == store.Lost:
+			err = notRunning(row)
+		}
+		if err != nil {
+			return err
+		}
+		h, err := s.hostOf(ctx, row.Host)
+		if err != nil {
+			return err
+		}
+		s.router.remember(row)
+		if err = fn(h, ref); !fault.Is(err, host.NotHere) {
+			return err
+		}
+		loop.Sleep(ctx, time.Duration(races)*time.Millisecond)
 	}
-	if row.State == store.Lost {
-		return notRunning(row)
-	}
-	h, err := s.hostOf(ctx, row.Host)
-	if err != nil {
-		return err
-	}
-	s.router.remember(row)
-	if err = fn(h, ref); fault.Is(err, host.NotHere) {
-		return fault.New(fault.Unavailable, "host %s cannot serve sandbox %s now", row.Host, id)
-	}
-	return err
+	return fault.New(fault.Unavailable, "its host cannot serve sandbox %s now", id)
 }
 
 // Open starts a call to a sandbox's agent.
@@ -150,7 +170,7 @@ func (s *Service) Open(ctx context.Context, c Caller, id string, req *wire.Reque
 	if err := checkCall(req); err != nil {
 		return nil, err
 	}
-	err = s.onHost(ctx, c, id, func(h Host, ref host.Ref) (err error) {
+	err = s.onHost(ctx, c, id, wake, func(h Host, ref host.Ref) (err error) {
 		call, err = h.Open(ctx, ref, req)
 		return err
 	})

@@ -3,9 +3,12 @@ package service
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/fault"
@@ -13,60 +16,110 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-func view(s *store.Sandbox) client.Sandbox {
-	return client.Sandbox{
-		ID: s.ID, State: string(s.State), Reason: s.Reason, Source: s.Source, Runtime: s.Runtime, Host: s.Host,
+// View describes a sandbox's row.
+func View(s *store.Sandbox) client.Sandbox {
+	v := client.Sandbox{
+		ID: s.ID, State: string(s.State), Source: s.Source, Runtime: s.Runtime, Host: s.Host,
 		Tenant: s.Tenant, Template: s.Template, Size: client.Size(s.Shape), Metadata: s.Metadata,
 		Ports:   client.Ports{Public: s.Options.PublicPorts, Host: s.Options.PortHost},
-		Network: viewNetwork(s.Network), OnTimeout: s.OnTimeout, CreatedAt: s.CreatedAt.UTC(), ExpiresAt: s.ExpiresAt.UTC(),
+		Network: viewNetwork(s.Network), OnTimeout: s.OnTimeout, AutoResume: s.Options.AutoResume, CreatedAt: s.CreatedAt.UTC(), ExpiresAt: s.ExpiresAt.UTC(),
 	}
+	switch s.State {
+	case store.Resuming:
+		v.State = string(store.Suspended)
+	case store.Lost:
+		v.Reason = s.Reason
+	}
+	for _, m := range s.Options.Volumes {
+		v.Volumes = append(v.Volumes, client.Mount{Name: m.Name, Path: m.Path})
+	}
+	return v
 }
 
 func viewOf(row *store.Sandbox, err error) (*client.Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return new(view(row)), nil
+	return new(View(row)), nil
 }
 
-func checkOnTimeout(action string) error { return checkChoice("on_timeout", action, "delete") }
+func checkOnTimeout(action string) error {
+	return checkChoice("on_timeout", action, "delete", "suspend")
+}
 
-// Create returns a running sandbox.
-func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest) (*client.Sandbox, error) {
-	template := cmp.Or(req.Template, store.BaseBuild)
-	spec, onlyHost, specErr := s.resolveTemplate(ctx, c, template, req.Size)
+// Create returns a running sandbox. dialect, if set, is stored with it.
+func (s *Service) Create(ctx context.Context, c Caller, req client.CreateRequest, dialect json.RawMessage) (*store.Sandbox, error) {
 	timeout, timeoutErr := timeoutOf(*cmp.Or(req.TimeoutSeconds, new(defaultTimeout)))
 	network, networkErr := encodeNetwork(req.Network)
 	err := cmp.Or(
-		specErr, timeoutErr, networkErr,
+		timeoutErr, networkErr,
 		checkOnTimeout(req.OnTimeout),
 		checkChoice("runtime", req.Runtime, "firecracker", "gvisor"),
 		checkPairs("env", req.Env, maxEnvBytes),
 		checkPairs("metadata", req.Metadata, maxMetadataBytes),
-		checkText("ports.host", req.Ports.Host, maxNameBytes),
+		checkPortHost(req.Ports.Host),
 		checkText("Idempotency-Key", req.IdempotencyKey, maxNameBytes),
 	)
 	if err != nil {
 		return nil, err
 	}
 	want := &store.Sandbox{
-		Tenant: c.Tenant, Runtime: req.Runtime, Template: template, Spec: spec, Env: req.Env, Metadata: req.Metadata,
+		Tenant: c.Tenant, Runtime: req.Runtime, Template: cmp.Or(req.Template, store.BaseBuild), Env: req.Env, Metadata: req.Metadata,
 		OnTimeout: cmp.Or(req.OnTimeout, "delete"), IdempotencyKey: req.IdempotencyKey, Network: network,
-		Options: store.Options{PublicPorts: req.Ports.Public, PortHost: req.Ports.Host},
+		Options: store.Options{AutoResume: req.AutoResume, PublicPorts: req.Ports.Public, PortHost: req.Ports.Host, Dialect: dialect},
 	}
 	if req.IdempotencyKey != "" {
-		canonical, _ := json.Marshal(req)
-		want.RequestHash = fmt.Sprintf("%x", sha256.Sum256(canonical))
+		want.RequestHash = requestHash(req)
 	}
-	row, err := s.cfg.Placer.Create(ctx, store.Claim{Sandbox: want, Who: c.Actor, TimeoutMS: timeout.Milliseconds(), OnlyHost: onlyHost})
+	b, err := s.resolve(ctx, c, want.Template)
+	if err != nil {
+		return nil, err
+	}
+	if want.Spec, err = specOf(b, req.Size); err != nil {
+		return nil, err
+	}
+	if want.Options.Volumes, err = s.mounts(ctx, c, b.Setup.Volumes, req.Volumes); err != nil {
+		return nil, err
+	}
+	if b.Kind != store.KindTemplate {
+		if err := inherit(want, b); err != nil {
+			return nil, err
+		}
+	}
+	return s.place(ctx, store.Claim{Sandbox: want, Who: c.Actor, TimeoutMS: timeout.Milliseconds(), Flexible: req.TimeoutSeconds == nil})
+}
+
+// inherit gives a sandbox what its snapshot's had, unless its own request says otherwise.
+func inherit(want *store.Sandbox, b *store.Build) error {
+	if want.Runtime = cmp.Or(want.Runtime, b.Runtime); want.Runtime != b.Runtime {
+		return invalid("the snapshot was taken under %s, and restores under no other runtime", b.Runtime)
+	}
+	env := map[string]string{}
+	maps.Copy(env, b.Setup.SandboxEnv)
+	maps.Copy(env, want.Env)
+	if want.Env = env; want.Network == nil {
+		want.Network = b.Setup.Network
+	}
+	return checkPairs("env", env, maxEnvBytes)
+}
+
+func checkPortHost(host string) error {
+	if len(host) > maxNameBytes || !httpguts.ValidHostHeader(strings.ReplaceAll(host, "${PORT}", "80")) {
+		return invalid("ports.host is %.100q; it must be a host name, in which ${PORT} may stand for the port", host)
+	}
+	return nil
+}
+
+func (s *Service) place(ctx context.Context, claim store.Claim) (*store.Sandbox, error) {
+	row, err := s.cfg.Placer.Create(ctx, claim)
 	if err == nil {
 		s.router.remember(row)
 	}
-	return viewOf(row, err)
+	return row, err
 }
 
-// row reads a sandbox that the caller may see.
-func (s *Service) row(ctx context.Context, c Caller, id string) (*store.Sandbox, error) {
+// Row reads a sandbox that the caller may see.
+func (s *Service) Row(ctx context.Context, c Caller, id string) (*store.Sandbox, error) {
 	row, err := s.pastRow(ctx, c, id)
 	if err == nil && row.State == store.Deleted {
 		return nil, store.NoSandbox(id)
@@ -88,7 +141,7 @@ func (s *Service) pastRow(ctx context.Context, c Caller, id string) (*store.Sand
 
 // Get describes a sandbox.
 func (s *Service) Get(ctx context.Context, c Caller, id string) (*client.Sandbox, error) {
-	return viewOf(s.row(ctx, c, id))
+	return viewOf(s.Row(ctx, c, id))
 }
 
 // ListRequest selects sandboxes.
@@ -96,24 +149,31 @@ type ListRequest struct {
 	States   []string
 	Template string
 	Metadata map[string]string
+	// Since and OldestFirst are by the time of creation.
+	Since       time.Time
+	OldestFirst bool
 	Page
 }
 
-// List returns a page of the caller's sandboxes, newest first.
-func (s *Service) List(ctx context.Context, c Caller, req ListRequest) (*client.SandboxList, error) {
-	before, limit, err := req.parse()
+// List returns a page of the caller's sandboxes, and the next cursor.
+func (s *Service) List(ctx context.Context, c Caller, req ListRequest) ([]store.Sandbox, string, error) {
+	position, limit, err := req.parse()
 	err = cmp.Or(err, checkText("template", req.Template, maxNameBytes), checkPairs("metadata", req.Metadata, maxMetadataBytes))
-	filter := store.SandboxFilter{Scope: c.Tenant, Template: req.Template, Metadata: req.Metadata, Before: before, Limit: limit + 1}
+	filter := store.SandboxFilter{
+		Scope: c.Tenant, Template: req.Template, Metadata: req.Metadata, Since: req.Since, Ascending: req.OldestFirst, Position: position, Limit: limit + 1,
+	}
 	for _, state := range req.States {
-		err = cmp.Or(err, checkChoice("state", state, "running", "lost"))
-		filter.States = append(filter.States, store.State(state))
+		err = cmp.Or(err, checkChoice("state", state, "running", "paused", "suspended", "lost"))
+		if filter.States = append(filter.States, store.State(state)); state == "suspended" {
+			filter.States = append(filter.States, store.Resuming)
+		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	rows, err := s.store.Sandboxes(ctx, filter)
 	rows, next := paginate(rows, limit, func(row store.Sandbox) int64 { return row.Seq })
-	return &client.SandboxList{Sandboxes: convert(rows, view), Next: next}, err
+	return rows, next, err
 }
 
 // Update changes a sandbox's timeout or metadata.
@@ -137,9 +197,14 @@ func (s *Service) update(ctx context.Context, c Caller, id string, update store.
 	if !ident.Valid(id) {
 		return nil, store.NoSandbox(id)
 	}
+	if update.Timeout != nil {
+		if err := s.store.CheckLifetime(ctx, c.Tenant, id, *update.Timeout); err != nil {
+			return nil, err
+		}
+	}
 	row, err := s.store.UpdateSandbox(ctx, c.Actor, c.Tenant, id, update)
 	if row == nil && err == nil {
-		if row, err = s.row(ctx, c, id); err == nil {
+		if row, err = s.Row(ctx, c, id); err == nil {
 			err = notRunning(row)
 		}
 	}
@@ -165,6 +230,6 @@ func (s *Service) Delete(ctx context.Context, c Caller, id string) error {
 	if row == nil {
 		return store.NoSandbox(id)
 	}
-	s.router.ended(id)
+	s.router.ended(row)
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/apikey"
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/memo"
 	"github.com/hearth-sandbox/hearth/internal/seal"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/placement"
@@ -43,6 +44,9 @@ type Service struct {
 	catalog     atomic.Pointer[catalog]
 	reloadMu    sync.Mutex
 	kickCatalog loop.Kick
+	// These map a tenant and a name to what it means there.
+	templates memo.Cache[[2]string, *store.Build]
+	volumes   memo.Cache[[2]string, *store.Volume]
 }
 
 // catalog is what requests need without a trip to Postgres. It is replaced whole and never changed.
@@ -54,7 +58,11 @@ type catalog struct {
 func New(ctx context.Context, cfg Config) (*Service, error) {
 	s := &Service{cfg: cfg, store: cfg.Store, kickCatalog: loop.NewKick()}
 	for _, topic := range []store.Topic{store.Catalog, store.Reconnected} {
-		s.store.On(topic, func([]string) { s.kickCatalog.Raise() })
+		s.store.On(topic, func([]string) {
+			s.templates.Clear()
+			s.volumes.Clear()
+			s.kickCatalog.Raise()
+		})
 	}
 	return s, s.reload(ctx)
 }

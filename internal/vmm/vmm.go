@@ -7,8 +7,12 @@ import (
 	"net"
 
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/netns"
 )
+
+// MaxVolumes is how many one sandbox may mount.
+const MaxVolumes = 8
 
 // Shape is a sandbox's size. A snapshot restores only at the shape that it was taken at.
 type Shape struct {
@@ -42,6 +46,10 @@ type Runtime interface {
 	Limits(Shape) cgroup.Limits
 	Boot(ctx context.Context, cfg Config) (Machine, error)
 	Restore(ctx context.Context, cfg Config, snapshot string) (Machine, error)
+	// Docks reports whether the runtime puts volumes into a guest. If not, the guest mounts them itself and the host serves them.
+	Docks() bool
+	// Dock puts one there, before a Restore or into a running machine, and returns where the guest finds it.
+	Dock(ctx context.Context, cfg Config, index int, folder volume.Folder) (string, error)
 	// Adopt takes over a machine that an earlier daemon started.
 	Adopt(cfg Config) (Machine, error)
 	// Release frees what the runtime keeps outside cfg.Dir, once the machine's processes are gone.
@@ -50,8 +58,8 @@ type Runtime interface {
 
 // Machine is a started guest.
 type Machine interface {
-	// Dial connects to the guest's agent.
-	Dial(ctx context.Context) (net.Conn, error)
+	// Dial connects to one of the ports that guestnet names.
+	Dial(ctx context.Context, port int) (net.Conn, error)
 	// Pause and Resume do nothing to a machine that is already in that state.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error

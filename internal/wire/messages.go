@@ -32,6 +32,9 @@ const (
 	OpMkdir   Op = "mkdir"   // Path → Entry
 	OpMove    Op = "move"    // Path, To → Entry
 	OpRemove  Op = "remove"  // Path
+	OpMount   Op = "mount"   // Path, and To or Port
+	OpDiff    Op = "diff"    // → data: a layer of what has changed since the last one
+	OpUnpack  Op = "unpack"  // a body; for files rather than a layer, Path, Mode and Single
 	OpTunnel  Op = "tunnel"  // Port → an event, then data both ways
 )
 
@@ -50,12 +53,15 @@ type Request struct {
 	Path     string    `json:"path,omitempty"`
 	To       string    `json:"to,omitempty"`
 	Mode     *uint32   `json:"mode,omitempty"`
+	Single   bool      `json:"single,omitempty"`
 	Depth    int       `json:"depth,omitempty"`
 	Port     int       `json:"port,omitempty"`
 }
 
 // hasBody reports whether the caller goes on sending after the request.
-func (r *Request) hasBody() bool { return r.Op == OpInput || r.Op == OpWrite || r.Op == OpTunnel }
+func (r *Request) hasBody() bool {
+	return r.Op == OpInput || r.Op == OpWrite || r.Op == OpUnpack || r.Op == OpTunnel
+}
 
 // Hello tells the host what the agent speaks and whether it came up whole.
 type Hello struct {

@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
+	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/netns"
 )
 
@@ -138,6 +139,12 @@ func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) 
 	}
 	return m, nil
 }
+
+// Docks implements vmm.Runtime.
+func (*Runtime) Docks() bool { return false }
+
+// Dock implements vmm.Runtime.
+func (*Runtime) Dock(context.Context, vmm.Config, int, volume.Folder) (string, error) { return "", nil }
 
 // Adopt implements vmm.Runtime.
 func (*Runtime) Adopt(cfg vmm.Config) (vmm.Machine, error) { return attach(cfg) }

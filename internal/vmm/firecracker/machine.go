@@ -18,7 +18,6 @@ import (
 	httptransport "github.com/go-openapi/runtime/client"
 	"golang.org/x/sys/unix"
 
-	"github.com/hearth-sandbox/hearth/internal/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 )
@@ -62,7 +61,7 @@ func (m *machine) dialSocket(ctx context.Context, name string) (net.Conn, error)
 	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprint("/proc/self/fd/", f.Fd()))
 }
 
-func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
+func (m *machine) Dial(ctx context.Context, port int) (net.Conn, error) {
 	conn, err := m.dialSocket(ctx, vsockFile)
 	if err != nil {
 		return nil, m.explain("dial the guest", err)
@@ -71,7 +70,7 @@ func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	// The agent speaks only when spoken to, so this read cannot swallow its bytes.
 	reply := make([]byte, 32)
-	if _, err = fmt.Fprintf(conn, "CONNECT %d\n", guestnet.AgentPort); err == nil {
+	if _, err = fmt.Fprintf(conn, "CONNECT %d\n", port); err == nil {
 		_, err = conn.Read(reply)
 	}
 	if err == nil && !strings.HasPrefix(string(reply), "OK ") {

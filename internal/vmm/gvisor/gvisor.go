@@ -2,6 +2,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/cgroup"
-	"github.com/hearth-sandbox/hearth/internal/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 	"github.com/hearth-sandbox/hearth/netns"
@@ -92,7 +92,7 @@ func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) 
 }
 
 func (r *Runtime) start(ctx context.Context, cfg vmm.Config, verb ...string) (vmm.Machine, error) {
-	if err := writeBundle(cfg); err != nil {
+	if err := cmp.Or(writeBundle(cfg), makeDocks(cfg)); err != nil {
 		return nil, err
 	}
 	m := r.machine(cfg)
@@ -128,7 +128,10 @@ func (r *Runtime) Adopt(cfg vmm.Config) (_ vmm.Machine, err error) {
 }
 
 // Release implements vmm.Runtime.
-func (r *Runtime) Release(cfg vmm.Config) error { return os.RemoveAll(r.machine(cfg).state) }
+func (r *Runtime) Release(cfg vmm.Config) error {
+	_ = unix.Unmount(docks(cfg), unix.MNT_DETACH) // if it mattered, removing the folder fails
+	return os.RemoveAll(r.machine(cfg).state)
+}
 
 type machine struct {
 	*vmm.Process
@@ -176,8 +179,8 @@ func (m *machine) control(ctx context.Context, args ...string) error {
 	return nil
 }
 
-func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
-	return m.cfg.Slot.DialGuest(ctx, guestnet.AgentPort)
+func (m *machine) Dial(ctx context.Context, port int) (net.Conn, error) {
+	return m.cfg.Slot.DialGuest(ctx, port)
 }
 
 // paused reads runsc's own record, which saves starting it just to be refused.

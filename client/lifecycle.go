@@ -1,0 +1,81 @@
+package client
+
+import (
+	"context"
+	"time"
+)
+
+// ResumeRequest wakes a paused or suspended sandbox.
+type ResumeRequest struct {
+	TimeoutSeconds *int `json:"timeout_seconds,omitempty" doc:"Its lifetime from now. Default: after a suspend, its last timeout."`
+}
+
+// ForkRequest copies a sandbox, memory and all.
+type ForkRequest struct {
+	Count          *int `json:"count,omitempty" doc:"From 1, the default, to 100."`
+	TimeoutSeconds *int `json:"timeout_seconds,omitempty" doc:"Default: 300."`
+
+	IdempotencyKey string `json:"-"`
+}
+
+// SnapshotRequest saves a sandbox and lets it go on.
+type SnapshotRequest struct {
+	Name string `json:"name,omitempty" doc:"A name or name:tag to use as a template, beside the snapshot's id."`
+
+	IdempotencyKey string `json:"-"`
+}
+
+// Snapshot is a saved sandbox. Its id works as a template.
+type Snapshot struct {
+	ID      string   `json:"id"`
+	Names   []string `json:"names"`
+	Tenant  string   `json:"tenant"`
+	Sandbox string   `json:"sandbox"`
+	Runtime string   `json:"runtime"`
+	Size
+	StoredBytes int64     `json:"stored_bytes"`
+	CreatedAt   time.Time `json:"created_at"`
+}
+
+// SnapshotList is one page of snapshots, newest first.
+type SnapshotList struct {
+	Snapshots []Snapshot `json:"snapshots"`
+	Next      string     `json:"next,omitempty"`
+}
+
+func idempotent(key string) map[string]string { return map[string]string{"Idempotency-Key": key} }
+
+// Pause freezes a sandbox in its host's memory.
+func (c *Client) Pause(ctx context.Context, id string) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{method: "POST", path: path("sandboxes", id, "pause")})
+}
+
+// Suspend stores a sandbox's memory and disk durably, and frees its place on the host.
+func (c *Client) Suspend(ctx context.Context, id string) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{method: "POST", path: path("sandboxes", id, "suspend")})
+}
+
+// Resume returns once a sandbox is running.
+func (c *Client) Resume(ctx context.Context, id string, req ResumeRequest) (*Sandbox, error) {
+	return call[Sandbox](ctx, c, request{method: "POST", path: path("sandboxes", id, "resume"), json: req})
+}
+
+// Fork returns all the copies that were asked for, or none.
+func (c *Client) Fork(ctx context.Context, id string, req ForkRequest) (*SandboxList, error) {
+	return call[SandboxList](ctx, c, request{method: "POST", path: path("sandboxes", id, "fork"), json: req, headers: idempotent(req.IdempotencyKey)})
+}
+
+// CreateSnapshot saves a running or paused sandbox.
+func (c *Client) CreateSnapshot(ctx context.Context, id string, req SnapshotRequest) (*Snapshot, error) {
+	return call[Snapshot](ctx, c, request{method: "POST", path: path("sandboxes", id, "snapshots"), json: req, headers: idempotent(req.IdempotencyKey)})
+}
+
+// Snapshots returns one page of snapshots, of one sandbox if it is named.
+func (c *Client) Snapshots(ctx context.Context, sandbox, cursor string) (*SnapshotList, error) {
+	return call[SnapshotList](ctx, c, request{method: "GET", path: path("snapshots"), query: params("sandbox", sandbox, "cursor", cursor)})
+}
+
+// DeleteSnapshot leaves the sandboxes that were made from it as they are.
+func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
+	return c.send(ctx, request{method: "DELETE", path: path("snapshots", id)})
+}

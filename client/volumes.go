@@ -1,0 +1,82 @@
+package client
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Mount puts a volume in a sandbox.
+type Mount struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+}
+
+// VolumeRequest creates a volume.
+type VolumeRequest struct {
+	Name    string `json:"name"`
+	SizeMiB int    `json:"size_mib,omitempty" doc:"Default: 10240."`
+
+	IdempotencyKey string `json:"-"`
+}
+
+// Volume is a folder that outlives sandboxes.
+type Volume struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	Tenant    string    `json:"tenant"`
+	SizeMiB   int       `json:"size_mib"`
+	UsedBytes *int64    `json:"used_bytes,omitempty" doc:"Not in listings."`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// VolumeList is a tenant's volumes.
+type VolumeList struct {
+	Volumes []Volume `json:"volumes"`
+}
+
+// CreateVolume makes an empty volume.
+func (c *Client) CreateVolume(ctx context.Context, req VolumeRequest) (*Volume, error) {
+	return call[Volume](ctx, c, request{method: "POST", path: path("volumes"), json: req, headers: idempotent(req.IdempotencyKey)})
+}
+
+// Volume describes a volume, with what it holds.
+func (c *Client) Volume(ctx context.Context, name string) (*Volume, error) {
+	return call[Volume](ctx, c, request{method: "GET", path: path("volumes", name)})
+}
+
+// Volumes lists the caller's volumes.
+func (c *Client) Volumes(ctx context.Context) (*VolumeList, error) {
+	return call[VolumeList](ctx, c, request{method: "GET", path: path("volumes")})
+}
+
+// DeleteVolume removes a volume that no sandbox has, and its files.
+func (c *Client) DeleteVolume(ctx context.Context, name string) error {
+	return c.send(ctx, request{method: "DELETE", path: path("volumes", name)})
+}
+
+func volumeFile(method, volume, file string, route ...string) request {
+	return request{method: method, path: path(append([]string{"volumes", volume, "files"}, route...)...), query: params("path", file)}
+}
+
+// WriteVolumeFile replaces a file once all of content has arrived, and creates its parents.
+func (c *Client) WriteVolumeFile(ctx context.Context, volume, file string, content io.Reader) (*File, error) {
+	r := volumeFile("PUT", volume, file)
+	r.body = content
+	return call[File](ctx, c, r)
+}
+
+// ReadVolumeFile streams a file.
+func (c *Client) ReadVolumeFile(ctx context.Context, volume, file string) (io.ReadCloser, error) {
+	return c.stream(ctx, volumeFile("GET", volume, file))
+}
+
+// ReadVolumeDir lists a folder to that depth; zero means one level.
+func (c *Client) ReadVolumeDir(ctx context.Context, volume, dir string, depth int) (*FileList, error) {
+	return call[FileList](ctx, c, with(volumeFile("GET", volume, dir, "list"), params("depth", number(depth))))
+}
+
+// RemoveVolumeFile deletes a file or a tree.
+func (c *Client) RemoveVolumeFile(ctx context.Context, volume, file string) error {
+	return c.send(ctx, volumeFile("DELETE", volume, file))
+}

@@ -1,0 +1,49 @@
+// Package build turns a recipe into a root image. Steps run in a sandbox, and
+// each one's changes come back as a layer, which is also what is cached.
+package build
+
+import (
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/store"
+)
+
+// Recipe starts from one of Image, Archive and Parent, or from nothing.
+type Recipe struct {
+	Image    string               `json:"image,omitempty"`
+	Registry *client.RegistryAuth `json:"registry,omitempty"`
+	// Archive names an upload.
+	Archive string       `json:"archive,omitempty"`
+	Parent  *store.Setup `json:"parent,omitempty"`
+
+	Steps []Step `json:"steps"`
+	// Escape is set for a Dockerfile, whose words have quotes and variables.
+	Escape rune `json:"escape,omitempty"`
+}
+
+// The kinds of step, with their Args.
+const (
+	Run     = "RUN"     // one shell command, or with Exec an argv
+	Copy    = "COPY"    // sources, then the destination
+	Env     = "ENV"     // names and values in turn
+	Arg     = "ARG"     // likewise, but only for the build
+	User    = "USER"    // a user
+	Workdir = "WORKDIR" // a folder
+	Shell   = "SHELL"   // an argv
+	Ignored = "IGNORED"
+)
+
+// Step is one instruction.
+type Step struct {
+	Kind string   `json:"kind"`
+	Args []string `json:"args"`
+	// Text is how the log shows it.
+	Text string `json:"text"`
+	Exec bool   `json:"exec,omitempty"`
+	// User runs a command, or owns what is copied.
+	User string `json:"user,omitempty"`
+	Mode string `json:"mode,omitempty"`
+	// Upload names the archive that sources are in.
+	Upload string `json:"upload,omitempty"`
+	// Fresh makes it run even if it is cached, and so all after it.
+	Fresh bool `json:"fresh,omitempty"`
+}

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"unicode/utf8"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+	"github.com/spf13/cobra"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/layer"
+)
+
+type buildFlags struct {
+	req                        client.BuildRequest
+	file, archive, dockerImage string
+	args                       []string
+	registry                   client.RegistryAuth
+	network                    networkFlags
+}
+
+func templateCommand() *cobra.Command {
+	var o buildFlags
+	build := connected("build NAME[:TAG] [CONTEXT]", "Build a template from CONTEXT's Dockerfile, an image or another template", cobra.RangeArgs(1, 2), o.run)
+	f := build.Flags()
+	f.StringVarP(&o.file, "file", "f", "", "the Dockerfile (default: the one in CONTEXT)")
+	f.StringVar(&o.req.Image, "image", "", "start from this image in a registry")
+	f.StringVar(&o.archive, "archive", "", "start from this OCI archive, or file from docker save")
+	f.StringVar(&o.dockerImage, "docker-image", "", "start from this image in the local Docker daemon")
+	f.StringVar(&o.req.From, "from", "", "start from this template")
+	f.StringArrayVar(&o.req.Tags, "tag", nil, "another tag; repeatable")
+	f.StringArrayVar(&o.args, "build-arg", nil, "KEY=VALUE, or KEY to pass yours on; repeatable")
+	f.BoolVar(&o.req.NoCache, "no-cache", false, "run every step again")
+	f.StringVar(&o.req.StartCommand, "start-command", "", "start this before the snapshot")
+	f.StringVar(&o.req.ReadyCommand, "ready-command", "", "take the snapshot once this succeeds")
+	f.StringVar(&o.req.ClaimCommand, "claim-command", "", "run this in each new sandbox before its first command")
+	f.StringVar(&o.registry.Username, "registry-user", "", "the user at the image's registry")
+	f.StringVar(&o.registry.Password, "registry-password", "", "and its password, or ${secret:NAME}")
+	sizeFlags(f, &o.req.Size)
+	o.network.register(f)
+	return group("template", "Build and manage templates", build,
+		listing("ls", "List templates", cobra.NoArgs, "NAME TAG BUILD TENANT VCPUS MEMORY_MIB",
+			func(t client.Template) []any { return []any{t.Name, t.Tag, t.Build, t.Tenant, t.VCPUs, t.MemoryMiB} },
+			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Template, error) {
+				list, err := c.Templates(cmd.Context())
+				return cmp.Or(list, &client.TemplateList{}).Templates, err
+			}),
+		connected("tag SOURCE NAME[:TAG]", "Point a tag at a template or a build", cobra.ExactArgs(2), func(cmd *cobra.Command, c *client.Client, args []string) error {
+			_, err := c.Tag(cmd.Context(), args[1], args[0])
+			return err
+		}),
+		connected("logs BUILD", "Follow a build's log", cobra.ExactArgs(1), func(cmd *cobra.Command, c *client.Client, args []string) error {
+			return followBuild(cmd, c, args[0], cmd.OutOrStdout())
+		}),
+		eachCommand("rm NAME[:TAG]...", "Delete a tag, or all the tags of a name", (*client.Client).DeleteTemplate))
+}
+
+func followBuild(cmd *cobra.Command, c *client.Client, id string, log io.Writer) error {
+	b, err := c.FollowBuild(cmd.Context(), id, func(line client.LogLine) { fmt.Fprintln(log, line.Text) })
+	if err == nil && b.Error != "" {
+		err = fmt.Errorf("the build failed: %s", b.Error)
+	}
+	return err
+}
+
+func (o *buildFlags) run(cmd *cobra.Command, c *client.Client, args []string) error {
+	req := o.req
+	var argsErr, networkErr error
+	req.Name = args[0]
+	req.BuildArgs, argsErr = parsePairs("build-arg", o.args, true)
+	req.Network, networkErr = o.network.policy()
+	if o.registry != (client.RegistryAuth{}) {
+		req.Registry = &o.registry
+	}
+	if len(args) == 2 {
+		o.file = cmp.Or(o.file, filepath.Join(args[1], "Dockerfile"))
+	}
+	err := errors.Join(argsErr, networkErr)
+	if err == nil && o.file != "" {
+		var text []byte
+		text, err = readTextFile(o.file)
+		if req.Dockerfile = string(text); err == nil && (!utf8.Valid(text) || len(text) == 0) {
+			err = fmt.Errorf("%s is empty, or is not UTF-8 text", o.file)
+		}
+	}
+	if err == nil && len(args) == 2 {
+		req.Context, err = upload(cmd.Context(), c, func(w io.Writer) error { return packContext(args[1], w) })
+	}
+	if err == nil && o.archive+o.dockerImage != "" {
+		req.Archive, err = upload(cmd.Context(), c, func(w io.Writer) error { return o.writeImage(cmd, w) })
+	}
+	if err != nil {
+		return err
+	}
+	b, err := c.StartBuild(cmd.Context(), req)
+	if err == nil {
+		err = followBuild(cmd, c, b.ID, cmd.ErrOrStderr())
+	}
+	if err == nil {
+		fmt.Fprintln(cmd.OutOrStdout(), b.ID)
+	}
+	return err
+}
+
+func upload(ctx context.Context, c *client.Client, write func(io.Writer) error) (string, error) {
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { _ = w.CloseWithError(write(w)) }()
+	stored, err := c.Upload(ctx, r)
+	return cmp.Or(stored, &client.Upload{}).ID, err
+}
+
+func (o *buildFlags) writeImage(cmd *cobra.Command, w io.Writer) error {
+	if o.archive != "" && o.dockerImage != "" {
+		return errors.New("give only one of --archive and --docker-image")
+	}
+	if o.dockerImage != "" {
+		save := exec.CommandContext(cmd.Context(), "docker", "save", "--", o.dockerImage)
+		save.Stdout, save.Stderr = w, cmd.ErrOrStderr()
+		if err := save.Run(); err != nil {
+			return fmt.Errorf("docker save: %w", err)
+		}
+		return nil
+	}
+	f, err := os.Open(o.archive)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(w, f)
+	return err
+}
+
+// packContext archives a folder, less what its .dockerignore names.
+func packContext(dir string, to io.Writer) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	text, err := readTextFile(filepath.Join(dir, ".dockerignore"))
+	if err != nil && !os.IsNotExist(err) {
+		return err
+	}
+	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+	if err != nil {
+		return err
+	}
+	ignore, err := patternmatcher.New(patterns)
+	if err != nil {
+		return fmt.Errorf(".dockerignore: %w", err)
+	}
+	w := layer.NewWriter(to)
+	w.Anonymous = true
+	err = filepath.Walk(dir, func(source string, info fs.FileInfo, walkErr error) error {
+		name, _ := filepath.Rel(dir, source)
+		ignored, err := ignore.MatchesOrParentMatches(name)
+		switch {
+		case ignored && name != "." && info != nil && info.IsDir() && !ignore.Exclusions():
+			return fs.SkipDir
+		case ignored || err != nil:
+			return err
+		case walkErr != nil || name == ".":
+			return walkErr
+		}
+		return w.Add(source, name, info)
+	})
+	return cmp.Or(err, w.Close())
+}

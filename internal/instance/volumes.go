@@ -1,0 +1,70 @@
+package instance
+
+import (
+	"context"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/internal/guestnet"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+	"github.com/hearth-sandbox/hearth/internal/volume"
+	"github.com/hearth-sandbox/hearth/internal/wire"
+)
+
+// lanes is how many requests to one volume a guest may have in progress.
+const lanes = 3
+
+// Mount adds a volume to a running guest.
+func (in *Instance) Mount(ctx context.Context, folder volume.Folder, path string) error {
+	index := len(in.volumes)
+	source, err := in.launcher.Runtime.Dock(ctx, in.cfg, index, folder)
+	if err != nil {
+		return err
+	}
+	in.ServeVolumes(append(in.volumes, folder))
+	return in.Guest.Do(ctx, &wire.Request{Op: wire.OpMount, Path: path, To: source, Port: guestnet.VolumePort + index}, nil)
+}
+
+// ServeVolumes answers a guest that mounts its volumes itself, in place of whatever was being served.
+func (in *Instance) ServeVolumes(folders []volume.Folder) {
+	in.stopVolumes()
+	in.volumes = folders
+	if in.launcher.Runtime.Docks() {
+		return
+	}
+	ctx, cancel := context.WithCancel(in.attached)
+	in.stopVolumes = cancel
+	for i, folder := range folders {
+		for range lanes {
+			go func() {
+				for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
+					if conn, err := in.Dial(ctx, guestnet.VolumePort+i); err == nil {
+						stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+						folder.Serve(wire.NewConn(conn))
+						stop()
+						_ = conn.Close()
+					}
+					loop.Sleep(ctx, pause)
+				}
+			}()
+		}
+	}
+}
+
+// Freeze stops the guest and ends the calls to it with cause.
+func (in *Instance) Freeze(ctx context.Context, cause error) error {
+	in.Guest.Close(cause)
+	return in.Pause(ctx)
+}
+
+// Thaw undoes Freeze. A snapshot meanwhile has cut the guest's connections without telling this side, so all are made anew.
+func (in *Instance) Thaw(ctx context.Context) error {
+	if err := in.Resume(ctx); err != nil {
+		return err
+	}
+	in.Guest.Reopen()
+	in.ServeVolumes(in.volumes)
+	if err := in.AwaitAgent(ctx); err != nil {
+		return err
+	}
+	return in.Prepare(ctx, "")
+}

@@ -1,0 +1,160 @@
+// Package layer reads and writes changes to a file tree as OCI layers. It uses plain
+// paths, so on a host it runs only inside Confined, where no name or link leads out.
+package layer
+
+import (
+	"archive/tar"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	whiteout = ".wh."
+	opaque   = ".wh..wh..opq"
+
+	// MaxBytes and maxEntries bound one archive.
+	MaxBytes   = 32 << 30
+	maxEntries = 2_000_000
+)
+
+// Confined calls fn with dir as its root. The goroutine must have its thread to itself, as under osthread.Run.
+func Confined(dir string, fn func() error) error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	outside, err := os.Open("/")
+	if err != nil {
+		return err
+	}
+	defer outside.Close()
+	unix.Umask(0o022)
+	if err := cmp.Or(unix.Chroot(dir), unix.Chdir("/")); err != nil {
+		return err
+	}
+	return cmp.Or(fn(), outside.Chdir(), unix.Chroot("."))
+}
+
+// Options says how Apply treats an archive.
+type Options struct {
+	// Plain is for files to be copied rather than a layer: there are no whiteouts, and links to folders are followed.
+	Plain bool
+	// Edit, if set, may change each header.
+	Edit func(*tar.Header)
+}
+
+// Apply lays an archive over the root. Devices are left out.
+func Apply(from io.Reader, o Options) error {
+	r, added := tar.NewReader(from), map[string]bool{}
+	var dirs []*tar.Header
+	for size, entries := int64(0), 0; ; entries++ {
+		h, err := r.Next()
+		if err == io.EOF {
+			break
+		}
+		if err != nil && err != tar.ErrInsecurePath {
+			return fmt.Errorf("read the archive: %w", err)
+		}
+		if size += min(h.Size, MaxBytes+1); size > MaxBytes || entries > maxEntries {
+			return fmt.Errorf("the archive holds more than %d GiB or %d entries", MaxBytes>>30, maxEntries)
+		}
+		if h.Name = path.Clean("/" + h.Name); o.Edit != nil {
+			o.Edit(h)
+		}
+		dir, base := path.Split(h.Name)
+		switch hidden, isWhiteout := strings.CutPrefix(base, whiteout); {
+		case h.Name == "/":
+		case isWhiteout && !o.Plain && base == opaque:
+			err = keepOnly(path.Clean(dir), added)
+		case isWhiteout && !o.Plain && hidden != "" && hidden != "." && hidden != "..":
+			err = os.RemoveAll(dir + hidden)
+		default:
+			for name := h.Name; name != "/" && !added[name]; name = path.Dir(name) {
+				added[name] = true
+			}
+			if err = create(h, r, o.Plain); h.Typeflag == tar.TypeDir {
+				dirs = append(dirs, &tar.Header{Name: h.Name, ModTime: h.ModTime})
+			}
+		}
+		if err != nil && err != tar.ErrInsecurePath {
+			return err
+		}
+	}
+	for _, h := range dirs {
+		_ = setTime(h)
+	}
+	_, err := io.Copy(io.Discard, io.LimitReader(from, 1<<20)) // a download's checksum is checked at its end
+	return err
+}
+
+func keepOnly(dir string, added map[string]bool) error {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		var err error
+		if name := path.Join(dir, e.Name()); !added[name] {
+			err = os.RemoveAll(name)
+		} else if e.IsDir() {
+			err = keepOnly(name, added)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func create(h *tar.Header, content io.Reader, followLinks bool) (err error) {
+	if err := os.MkdirAll(path.Dir(h.Name), 0o755); err != nil {
+		return err
+	}
+	stat := os.Lstat
+	if followLinks {
+		stat = os.Stat
+	}
+	old, _ := stat(h.Name)
+	merging := old != nil && old.IsDir() && h.Typeflag == tar.TypeDir
+	if !merging {
+		if err := os.RemoveAll(h.Name); err != nil {
+			return err
+		}
+	}
+	switch h.Typeflag {
+	case tar.TypeDir:
+		if merging && followLinks { // copying into /usr must not give it away
+			return nil
+		}
+		err = os.MkdirAll(h.Name, 0o700)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		var f *os.File
+		if f, err = os.OpenFile(h.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+			_, err = io.Copy(f, content)
+			err = cmp.Or(err, f.Close())
+		}
+	case tar.TypeLink:
+		return os.Link(path.Clean("/"+h.Linkname), h.Name)
+	case tar.TypeSymlink:
+		return cmp.Or(os.Symlink(h.Linkname, h.Name), os.Lchown(h.Name, h.Uid, h.Gid), setTime(h))
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	// In this order, because a change of owner clears setuid and capabilities.
+	err = cmp.Or(os.Lchown(h.Name, h.Uid, h.Gid), syscall.Chmod(h.Name, uint32(h.Mode&0o7777)), setTime(h))
+	if capabilities, ok := h.PAXRecords["SCHILY.xattr.security.capability"]; ok {
+		_ = unix.Lsetxattr(h.Name, "security.capability", []byte(capabilities), 0)
+	}
+	return err
+}
+
+func setTime(h *tar.Header) error {
+	at := unix.Timespec{Sec: max(h.ModTime.Unix(), 0)}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, h.Name, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
+}

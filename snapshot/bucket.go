@@ -1,0 +1,223 @@
+package snapshot
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/hearth-sandbox/hearth/internal/durable"
+	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/sparse"
+)
+
+// Bucket is an S3-compatible store that hosts share artifacts through. An artifact's
+// files are objects under KIND/NAME/, packed and compressed, and its manifest is written last.
+type Bucket struct {
+	client       *minio.Client
+	name, prefix string
+}
+
+// OpenBucket takes http(s)://ENDPOINT/BUCKET[/PREFIX]. Credentials come from AWS's variables, its file, or the machine's role.
+func OpenBucket(location, region string) (*Bucket, error) {
+	u, err := url.Parse(location)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || len(u.Path) < 2 {
+		return nil, errors.New("the object store must be given as http(s)://ENDPOINT/BUCKET[/PREFIX]")
+	}
+	b := new(Bucket)
+	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/"), "/")
+	b.client, err = minio.New(u.Host, &minio.Options{
+		Secure: u.Scheme == "https", Region: region, MaxRetries: 3,
+		Creds: credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}, &credentials.IAM{}}),
+	})
+	return b, err
+}
+
+func (b *Bucket) key(kind Kind, parts ...string) string {
+	return path.Join(append([]string{b.prefix, string(kind)}, parts...)...)
+}
+
+func unreachable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", fault.New(fault.Unavailable, "the object store is unavailable"), err)
+}
+
+// Push copies an artifact to the bucket, if there is one and it lacks it.
+func (s *Store) Push(ctx context.Context, kind Kind, name string) error {
+	b := s.Bucket
+	if b == nil {
+		return nil
+	}
+	a, err := s.Get(kind, name)
+	if err != nil {
+		return err
+	}
+	manifest, err := os.ReadFile(filepath.Join(a.Dir, manifestFile))
+	if err != nil {
+		return err
+	}
+	// A recent manifest keeps the collector away until the database names the artifact, so an old one is written again.
+	info, err := b.client.StatObject(ctx, b.name, b.key(kind, name, manifestFile), minio.StatObjectOptions{})
+	switch {
+	case err == nil && time.Since(info.LastModified) < bucketGrace/4:
+		return nil
+	case err == nil:
+	case minio.ToErrorResponse(err).Code != minio.NoSuchKey:
+		return unreachable(err)
+	default:
+		for file := range a.Files {
+			if err := b.upload(ctx, b.key(kind, name, file), filepath.Join(a.Dir, file)); err != nil {
+				return err
+			}
+		}
+	}
+	_, err = b.client.PutObject(ctx, b.name, b.key(kind, name, manifestFile), bytes.NewReader(manifest), int64(len(manifest)), minio.PutObjectOptions{})
+	return unreachable(err)
+}
+
+func (b *Bucket) upload(ctx context.Context, key, file string) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		z, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2))
+		_ = w.CloseWithError(cmp.Or(sparse.Pack(z, file), z.Close()))
+	}()
+	_, err := b.client.PutObject(ctx, b.name, key, r, -1, minio.PutObjectOptions{PartSize: 32 << 20})
+	return unreachable(err)
+}
+
+// Fetch is Get that turns to the bucket for what this host lacks. What it downloads is verified before it is kept.
+func (s *Store) Fetch(ctx context.Context, kind Kind, name string) (*Artifact, error) {
+	a, err := s.Get(kind, name)
+	if s.Bucket == nil || !errors.Is(err, fs.ErrNotExist) {
+		return a, err
+	}
+	_, err, _ = s.fetching.Do(name, func() (any, error) {
+		if _, err := s.Get(kind, name); err == nil {
+			return nil, nil
+		}
+		return nil, s.download(ctx, kind, name)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.Get(kind, name)
+}
+
+func (s *Store) download(ctx context.Context, kind Kind, name string) error {
+	draft, err := s.NewDraft()
+	if err != nil {
+		return err
+	}
+	defer draft.Discard()
+	b := s.Bucket
+	get := func(file string, into func(io.Reader, string) error) error {
+		local := filepath.Join(draft.Dir, file)
+		if !filepath.IsLocal(file) {
+			return fmt.Errorf("%s is corrupt: its manifest names %q", name, file)
+		}
+		object, err := b.client.GetObject(ctx, b.name, b.key(kind, name, file), minio.GetObjectOptions{})
+		if err != nil {
+			return unreachable(err)
+		}
+		defer object.Close()
+		source := &watched{Reader: object}
+		err = cmp.Or(os.MkdirAll(filepath.Dir(local), 0o755), into(source, local))
+		switch {
+		case minio.ToErrorResponse(source.err).Code == minio.NoSuchKey:
+			return fmt.Errorf("%s is missing from the object store: it has no %s", name, file)
+		case source.err != nil:
+			return unreachable(source.err)
+		case err != nil:
+			return fmt.Errorf("cannot unpack %s of %s: %w", file, name, err)
+		}
+		return cmp.Or(durable.Sync(local), durable.Sync(filepath.Dir(local)))
+	}
+	err = get(manifestFile, func(r io.Reader, local string) error {
+		data, err := io.ReadAll(io.LimitReader(r, 1<<20))
+		return cmp.Or(err, os.WriteFile(local, data, 0o600))
+	})
+	if err != nil {
+		return err
+	}
+	a := Artifact{Name: name, Dir: draft.Dir}
+	if a.Manifest, err = readManifest(draft.Dir); err != nil {
+		return fmt.Errorf("cannot open %s: %w", name, err)
+	}
+	for file := range a.Files {
+		err := get(file, func(r io.Reader, local string) error {
+			z, _ := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+			defer z.Close()
+			return sparse.Unpack(z, local, map[bool]os.FileMode{true: 0o555, false: 0o444}[kind == Kit])
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if err := a.Verify(); err != nil {
+		return err
+	}
+	return durable.Rename(draft.Dir, s.Path(kind, name))
+}
+
+// watched tells a failure of the network from bad content.
+type watched struct {
+	io.Reader
+	err error
+}
+
+func (w *watched) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if err != nil && err != io.EOF {
+		w.err = err
+	}
+	return n, err
+}
+
+// bucketGrace is far longer than it takes from an upload to the commit that names it.
+const bucketGrace = 4 * time.Hour
+
+// Collect removes the artifacts that unneeded returns, of those that nobody has written for a long time.
+func (b *Bucket) Collect(ctx context.Context, now time.Time, unneeded func(context.Context, []string) ([]string, error)) error {
+	for _, kind := range []Kind{Snapshot, Image, Kit} {
+		keys, recent := map[string][]string{}, map[string]bool{}
+		for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(kind) + "/", Recursive: true}) {
+			if object.Err != nil {
+				return unreachable(object.Err)
+			}
+			name, _, _ := strings.Cut(strings.TrimPrefix(object.Key, b.key(kind)+"/"), "/")
+			keys[name], recent[name] = append(keys[name], object.Key), recent[name] || now.Sub(object.LastModified) < bucketGrace
+		}
+		maps.DeleteFunc(keys, func(name string, _ []string) bool { return recent[name] })
+		doomed, err := unneeded(ctx, slices.Collect(maps.Keys(keys)))
+		if err != nil {
+			return err
+		}
+		for _, name := range doomed {
+			// The manifest goes first, so that no host takes a part for the whole.
+			for _, key := range slices.Insert(keys[name], 0, b.key(kind, name, manifestFile)) {
+				if err := b.client.RemoveObject(ctx, b.name, key, minio.RemoveObjectOptions{}); err != nil {
+					return unreachable(err)
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/hearth-sandbox/hearth/internal/fault"
+)
+
+const maxVolumes = 10_000
+
+// Volume is a row of volumes.
+type Volume struct {
+	ID, Tenant, Name string
+	Limit            int64
+	CreatedAt        time.Time
+}
+
+// Mount is a volume in a sandbox.
+type Mount struct {
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	Path  string `json:"path"`
+	Limit int64  `json:"limit"`
+}
+
+const volumeColumns = `id, tenant, name, stored_bytes, created_at`
+
+// AddVolume refuses a name that is taken, unless by a volume with this id.
+func (s *Store) AddVolume(ctx context.Context, who Actor, v Volume) error {
+	return s.change(ctx, who, v.Tenant, "volume.create", v.Name, func(tx querier) error {
+		return cmp.Or(
+			mustAffect(ctx, tx, fault.New(fault.LimitExceeded, "a tenant may have %d volumes", maxVolumes),
+				`SELECT 1 FROM volumes WHERE tenant = $1 HAVING count(*) < $2`, v.Tenant, maxVolumes),
+			exec(ctx, tx, `INSERT INTO volumes (id, tenant, name, stored_bytes) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`, v.ID, v.Tenant, v.Name, v.Limit),
+			mustAffect(ctx, tx, fault.New(fault.Exists, "there is already a volume %q", v.Name), `SELECT 1 FROM volumes WHERE id = $1 AND released_at IS NULL`, v.ID),
+			requireStorage(ctx, tx, v.Tenant),
+		)
+	})
+}
+
+// Volumes lists a tenant's own, or the one with that name or id.
+func (s *Store) Volumes(ctx context.Context, tenant, ref string) ([]Volume, error) {
+	return query(ctx, s.db, pgx.RowToStructByPos[Volume], `SELECT `+volumeColumns+` FROM volumes
+		WHERE tenant = $1 AND released_at IS NULL AND $2 IN ('', name, id) ORDER BY id = $2 DESC, name`, tenant, ref)
+}
+
+// Volume finds a volume of any tenant, or returns nil.
+func (s *Store) Volume(ctx context.Context, id string) (*Volume, error) {
+	return first(ctx, s.db, pgx.RowToStructByPos[Volume], `SELECT `+volumeColumns+` FROM volumes WHERE id = $1 AND released_at IS NULL`, id)
+}
+
+// DeleteVolume refuses while a sandbox has the volume, even a suspended one.
+func (s *Store) DeleteVolume(ctx context.Context, who Actor, v *Volume) error {
+	return s.change(ctx, who, v.Tenant, "volume.delete", v.Name, func(tx querier) error {
+		users, err := column[string](ctx, tx, `SELECT id FROM sandboxes WHERE deleted_at IS NULL AND state <> 'lost'
+			AND options->'volumes' @> jsonb_build_array(jsonb_build_object('id', $1::text)) LIMIT 1`, v.ID)
+		if len(users) > 0 {
+			return fault.New(fault.Conflict, "the volume %q is mounted in sandbox %s", v.Name, users[0])
+		}
+		return cmp.Or(err, exec(ctx, tx, `UPDATE volumes SET released_at = now() WHERE id = $1`, v.ID))
+	})
+}
+
+// PurgeVolumes calls remove for each deleted volume, and forgets those that it has dealt with.
+func (s *Store) PurgeVolumes(ctx context.Context, remove func(id string) error) error {
+	ids, err := column[string](ctx, s.db, `SELECT id FROM volumes WHERE released_at IS NOT NULL LIMIT 100`)
+	for i := 0; err == nil && i < len(ids); i++ {
+		if err = remove(ids[i]); err == nil {
+			err = exec(ctx, s.db, `DELETE FROM volumes WHERE id = $1`, ids[i])
+		}
+	}
+	return err
+}

@@ -99,7 +99,7 @@ func (h *Host) runBuild(ctx context.Context, b *store.Build, who store.Actor, or
 	if err != nil {
 		return err
 	}
-	b.Setup.Image, b.Setup.User, b.Setup.Workdir, b.Setup.Env = setup.Image, setup.User, setup.Workdir, setup.Env
+	b.Setup.Image, b.Setup.User, b.Setup.Workdir, b.Setup.Env = setup.Image, cmp.Or(setup.User, "root"), setup.Workdir, setup.Env
 	job.Logf("Booting the template to take its snapshot")
 	if _, err := h.bootAndSave(b, b.Shape, func(data []byte) { _, _ = log.Write(data) }); err != nil {
 		return err

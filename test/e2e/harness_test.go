@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -25,6 +26,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/ident"
 )
 
 var (
@@ -33,6 +35,8 @@ var (
 	emulated = os.Getenv("HEARTH_TEST_EMULATED") != ""
 	binDir   = cmp.Or(os.Getenv("HEARTH_TEST_BIN"), "../../bin")
 	patience = scaled(time.Minute, 5*time.Minute)
+
+	runSlow = flag.Bool("test.slow", false, "under emulation, also run the tests that take many minutes")
 
 	workDir string
 	// shared is the node that most tests use. One that restarts it leaves it running with its usual flags.
@@ -122,14 +126,19 @@ func newNode(role, name string, args ...string) *node {
 func startNode(t *testing.T, role string, args ...string) *node {
 	t.Helper()
 	n := newNode(role, fmt.Sprint(role, time.Now().UnixNano()), args...)
+	n.start(t)
+	return n
+}
+
+func (n *node) start(t *testing.T) {
+	t.Helper()
 	t.Cleanup(func() {
 		require.NoError(t, n.remove())
 		if t.Failed() {
-			t.Logf("log of the %s node:\n%s", role, tail(n.logText(), 4000))
+			t.Logf("log of the %s node:\n%s", n.role, tail(n.logText(), 4000))
 		}
 	})
 	require.NoError(t, n.launch())
-	return n
 }
 
 // launch prefers the build with the race detector, whose reports fail remove.
@@ -138,7 +147,7 @@ func (n *node) launch(extra ...string) error {
 	if _, err := os.Stat(program); err != nil || runtimeName != "gvisor" {
 		program = filepath.Join(binDir, "hearth")
 	}
-	logFile, err := os.OpenFile(n.dir+".log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	logFile, err := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -192,8 +201,10 @@ func (n *node) restartWith(t *testing.T, extra ...string) {
 	})
 }
 
+func (n *node) logPath() string { return filepath.Join(workDir, filepath.Base(n.dir)+".log") }
+
 func (n *node) logText() string {
-	text, _ := os.ReadFile(n.dir + ".log")
+	text, _ := os.ReadFile(n.logPath())
 	return string(text)
 }
 
@@ -249,6 +260,13 @@ func (n *node) postmaster(t *testing.T) []string {
 
 func (n *node) databaseURL(t *testing.T) string {
 	return "postgres://hearth@/postgres?host=" + n.postmaster(t)[4]
+}
+
+// newDatabase makes an empty one on this node's server, for another cluster.
+func (n *node) newDatabase(t *testing.T) string {
+	name := "test_" + ident.New()
+	n.sql(t, "CREATE DATABASE "+name)
+	return strings.Replace(n.databaseURL(t), "/postgres?", "/"+name+"?", 1)
 }
 
 // sql runs a statement and scans its one row, if into is given.

@@ -26,7 +26,9 @@ func (n *node) requireCountedUseIsReal(t *testing.T) {
 	var wrong int
 	n.sql(t, `SELECT count(*) FROM tenants t WHERE (used_sandboxes, used_vcpus, used_memory_mib) <> (
 		SELECT count(*), coalesce(sum(vcpus), 0), coalesce(sum(memory_mib), 0) FROM sandboxes
-		WHERE state NOT IN ('lost', 'deleted', 'suspended') AND within(tenant, t.path))`, &wrong)
+		WHERE state NOT IN ('lost', 'deleted', 'suspended') AND within(tenant, t.path))
+		OR used_bytes <> (SELECT coalesce(sum(stored_bytes), 0) FROM (SELECT tenant, stored_bytes, released_at FROM builds
+			UNION ALL SELECT tenant, stored_bytes, released_at FROM volumes) s WHERE released_at IS NULL AND within(tenant, t.path))`, &wrong)
 	require.Zero(t, wrong)
 }
 
@@ -121,7 +123,8 @@ func TestDownLeavesNothingBehind(t *testing.T) {
 			machine, postgres := shared.machineName(t), "/proc/"+shared.postmaster(t)[0]
 			pids := processes(machine)
 			require.NotEmpty(t, pids)
-			assert.Contains(t, down(t), "Deleted 1 running sandbox")
+			discarded := name == "a crashed node"
+			assert.Contains(t, down(t), map[bool]string{true: "Deleted", false: "Suspended"}[discarded]+" 1 running sandbox")
 			<-shared.exited
 
 			for _, pid := range pids {
@@ -137,7 +140,11 @@ func TestDownLeavesNothingBehind(t *testing.T) {
 
 			require.NoError(t, shared.launch())
 			assert.Equal(t, key, shared.key)
-			refused(t, "sandbox_not_found", second(shared.Get(ctx, b.ID)))
+			if discarded {
+				refused(t, "sandbox_not_found", second(shared.Get(ctx, b.ID)))
+			} else {
+				assert.Equal(t, "suspended", b.state())
+			}
 			shared.requireCountedUseIsReal(t)
 		})
 	}

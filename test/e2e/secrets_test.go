@@ -113,7 +113,15 @@ func TestCredentialsStayOutsideTheGuest(t *testing.T) {
 			assert.Equal(t, 200, status)
 			assert.NotContains(t, body, value)
 		}
-		// SNAPSHOT
+		const control = "known to the guest"
+		b.write("/tmp/control", control)
+		b.suspend()
+		found := func(text, where string) bool { return exec.Command("grep", "-rqaF", text, where).Run() == nil }
+		assert.True(t, found(control, b.snapshotDir()))
+		for _, where := range []string{b.snapshotDir(), shared.dir + "/postgres/data", shared.logPath()} {
+			assert.False(t, found(value, where), where)
+		}
+		b.resume()
 	})
 	t.Run("a change applies at once, through rotation of the master key", func(t *testing.T) {
 		b := b.with(t)

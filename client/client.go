@@ -33,6 +33,8 @@ const (
 type Client struct {
 	// TLS, if set before the first call, configures https connections.
 	TLS *tls.Config
+	// ActAs, if set before the first call, names a tenant below the key's own to act as.
+	ActAs string
 
 	base *url.URL
 	key  string
@@ -131,6 +133,9 @@ func (c *Client) write(cn *conn, r request) error {
 	}
 	req.Header.SetRequestURI(target)
 	req.Header.Set("Authorization", "Bearer "+c.key)
+	if c.ActAs != "" {
+		req.Header.Set("X-Hearth-Tenant", c.ActAs)
+	}
 	for name, value := range r.headers {
 		if value != "" {
 			req.Header.Set(name, value)

@@ -46,14 +46,15 @@ type Sandbox struct {
 	Tenant   string `json:"tenant" doc:"Empty for the root tenant."`
 	Template string `json:"template"`
 	Size
-	Metadata   map[string]string `json:"metadata"`
-	OnTimeout  string            `json:"on_timeout"`
-	Ports      Ports             `json:"ports"`
-	Network    *Network          `json:"network,omitempty"`
-	AutoResume bool              `json:"auto_resume"`
-	Volumes    []Mount           `json:"volumes,omitempty"`
-	CreatedAt  time.Time         `json:"created_at"`
-	ExpiresAt  time.Time         `json:"expires_at" doc:"A suspended sandbox does not expire."`
+	Metadata     map[string]string `json:"metadata"`
+	OnTimeout    string            `json:"on_timeout"`
+	Ports        Ports             `json:"ports"`
+	Network      *Network          `json:"network,omitempty"`
+	AutoResume   bool              `json:"auto_resume"`
+	Volumes      []Mount           `json:"volumes,omitempty"`
+	TrafficToken string            `json:"traffic_token,omitempty" doc:"Opens its ports. Not in listings, and not for viewers."`
+	CreatedAt    time.Time         `json:"created_at"`
+	ExpiresAt    time.Time         `json:"expires_at" doc:"A suspended sandbox does not expire."`
 }
 
 // UpdateRequest changes the fields that are set.
@@ -173,7 +174,9 @@ type PoolList struct {
 type Host struct {
 	ID        string `json:"id"`
 	Runtime   string `json:"runtime"`
+	Address   string `json:"address"`
 	Alive     bool   `json:"alive"`
+	Draining  bool   `json:"draining"`
 	MemoryMiB int    `json:"memory_mib"`
 	FreeMiB   int    `json:"free_mib" doc:"What creates could still be given, overcommit included."`
 	Sandboxes int    `json:"sandboxes"`

@@ -230,7 +230,7 @@ CREATE INDEX tags_build ON tags (build);
 
 CREATE TABLE volumes (
     id           text COLLATE "C" PRIMARY KEY,
-    tenant       text COLLATE "C" NOT NULL REFERENCES tenants,
+    tenant       text COLLATE "C" NOT NULL,
     name         text COLLATE "C" NOT NULL,
     -- The size limit, all of which counts as the tenant's use.
     stored_bytes bigint NOT NULL,

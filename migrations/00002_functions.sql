@@ -157,7 +157,7 @@ BEGIN
         IF request ? 'flexible' THEN
             s.timeout := least(s.timeout, lifetime_limit(s.tenant));
         END IF;
-        detail := coalesce(refusal(s), '');
+        detail := CASE WHEN request ? 'moving' THEN '' ELSE coalesce(refusal(s), '') END;
         IF detail <> '' THEN
             outcome := 'denied';
             RETURN NEXT;
@@ -198,7 +198,8 @@ BEGIN
             RETURNING * INTO sandbox;
         ELSE
             UPDATE sandboxes SET state = 'resuming', reason = '', detail = '', host = place.host, source = place.source, ticket = s.ticket,
-                generation = generation + 1, assigned_at = now(), timeout = s.timeout, expires_at = now() + s.timeout, released_at = NULL
+                generation = generation + 1, assigned_at = now(), timeout = s.timeout, released_at = NULL,
+                expires_at = CASE WHEN request ? 'moving' THEN expires_at ELSE now() + s.timeout END
             WHERE id = s.id RETURNING * INTO sandbox;
         END IF;
         PERFORM charge(sandbox, 1), log_action(request->'who', s.tenant, action, sandbox.id, 'ok', s.template);

@@ -2,7 +2,11 @@ package store
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // Entry is a row of audit.
@@ -24,4 +28,42 @@ func (s *Store) AddEntries(ctx context.Context, batch []Entry) error {
 			SELECT at, tenant, actor, action, target, outcome, coalesce(address, ''), coalesce(request_id, ''), detail
 			FROM jsonb_populate_recordset(NULL::audit, $1))
 		SELECT `+lazyCommit, batch)
+}
+
+const entryColumns = `id, at, tenant, actor, address, request_id, action, target, outcome, detail`
+
+// AuditFilter selects a page of entries, newest first. Zero fields select everything.
+type AuditFilter struct {
+	Scope, Actor, Action, Target, Outcome string
+	Since, Until                          time.Time
+	Before                                int64
+	Limit                                 int
+}
+
+// Entries writes only the conditions that are set, and has each query planned for its values: the best index depends on them.
+func (s *Store) Entries(ctx context.Context, f AuditFilter) ([]Entry, error) {
+	where, args := "true", []any{pgx.QueryExecModeDescribeExec}
+	and := func(set bool, condition string, value any) {
+		if set {
+			args = append(args, value)
+			where += " AND " + strings.ReplaceAll(condition, "?", "$"+strconv.Itoa(len(args)-1))
+		}
+	}
+	and(f.Actor != "", "actor = ?", f.Actor)
+	and(f.Action != "", "action = ?", f.Action)
+	and(f.Target != "", "target = ?", f.Target)
+	and(f.Outcome != "", "outcome = ?", f.Outcome)
+	and(!f.Since.IsZero(), "at >= ?", f.Since)
+	and(!f.Until.IsZero(), "at < ?", f.Until)
+	and(f.Before != 0, "id < ?", f.Before)
+	and(f.Scope != "", "(tenant = ? OR tenant > ? || '/' AND tenant < ? || '0')", f.Scope) // '0' follows '/'
+	return query(ctx, s.db, pgx.RowToStructByPos[Entry], `SELECT `+entryColumns+` FROM audit WHERE `+where+` ORDER BY id DESC LIMIT `+strconv.Itoa(f.Limit), args...)
+}
+
+// Events returns the lifecycle entries after an id, of all tenants. They are written
+// under one lock, so they commit in the order of their ids and a reader misses none.
+func (s *Store) Events(ctx context.Context, after int64) ([]Entry, error) {
+	return query(ctx, s.db, pgx.RowToStructByPos[Entry], `SELECT `+entryColumns+` FROM audit WHERE id > $1 AND outcome = 'ok' AND action IN
+		('sandbox.create', 'sandbox.pause', 'sandbox.suspend', 'sandbox.resume', 'sandbox.abandon', 'sandbox.expire', 'sandbox.lose', 'sandbox.delete')
+		ORDER BY id LIMIT 1000`, after)
 }

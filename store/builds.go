@@ -100,10 +100,8 @@ func requireStorage(ctx context.Context, tx querier, tenant string) error {
 
 // AddBuild records a snapshot or a fork, which get their names at once, or a template that is still to be built.
 func (s *Store) AddBuild(ctx context.Context, who Actor, b *Build) error {
-	action, target := "sandbox."+b.Kind, b.Sandbox
-	if b.Kind == KindTemplate {
-		action, target = "template.build", b.ID
-	}
+	action := map[string]string{KindTemplate: "template.build", KindSnapshot: "snapshot.create", KindFork: "sandbox.fork"}[b.Kind]
+	target := cmp.Or(b.Sandbox, b.ID)
 	return s.transact(ctx, func(tx querier) error {
 		err := cmp.Or(insertBuild(ctx, tx, b), exec(ctx, tx, `SELECT log_action($1, $2, $3, $4, 'ok', $5)`, who, b.Tenant, action, target, b.ID))
 		if err == nil && b.Status == Built && len(b.Names) > 0 {
@@ -122,10 +120,11 @@ func (s *Store) Build(ctx context.Context, id string) (*Build, error) {
 }
 
 // Snapshots lists a page of those in scope, newest first, with the names that they have now.
-func (s *Store) Snapshots(ctx context.Context, scope, sandbox string, before int64, limit int) ([]Build, error) {
+func (s *Store) Snapshots(ctx context.Context, scope, sandbox, name string, before int64, limit int) ([]Build, error) {
 	return query(ctx, s.db, scanBuild, `SELECT `+strings.Replace(buildColumns, "b.names", "ARRAY(SELECT name FROM tags WHERE build = b.id ORDER BY 1)", 1)+`
 		FROM builds b WHERE kind = 'snapshot' AND released_at IS NULL AND seq < $1 AND within(tenant, $2) AND $3 IN ('', sandbox)
-		ORDER BY seq DESC LIMIT $4`, cmp.Or(before, math.MaxInt64), scope, sandbox, limit)
+		  AND ($5 IN ('', id) OR EXISTS (SELECT FROM tags t WHERE t.build = b.id AND $5 IN (t.name, split_part(t.name, ':', 1))))
+		ORDER BY seq DESC LIMIT $4`, cmp.Or(before, math.MaxInt64), scope, sandbox, limit, name)
 }
 
 // StartBuild reports false unless the build was waiting.

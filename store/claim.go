@@ -21,6 +21,8 @@ type Claim struct {
 	AvoidHost string `json:"avoid_host"`
 	// Resume names a suspended sandbox to start again. Sandbox then only describes it.
 	Resume string `json:"resume,omitempty"`
+	// Moving marks a resume that is Hearth's own doing: no limit refuses it, and it keeps its deadline.
+	Moving bool `json:"moving,omitempty"`
 }
 
 // Outcome is what became of a Claim.

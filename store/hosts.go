@@ -33,6 +33,13 @@ func (s *Store) Hosts(ctx context.Context, id string) ([]Host, error) {
 		FROM hosts h WHERE $1 IN ('', id) ORDER BY id`, id)
 }
 
+// SetDraining closes a host to placement or opens it. It returns missing if there is no such host.
+func (s *Store) SetDraining(ctx context.Context, who Actor, id string, draining bool, missing error) error {
+	return s.change(ctx, who, "", map[bool]string{true: "host.drain", false: "host.undrain"}[draining], id, func(tx querier) error {
+		return mustAffect(ctx, tx, missing, `UPDATE hosts SET draining = $2 WHERE id = $1 RETURNING 1`, id, draining)
+	})
+}
+
 // AddWarm offers a warm sandbox to placement.
 func (s *Store) AddWarm(ctx context.Context, id, host, runtime string, spec Spec) error {
 	return exec(ctx, s.db, `INSERT INTO warm (id, host, runtime, build, vcpus, memory_mib, disk_mib)

@@ -105,12 +105,16 @@ func (s *Store) Sandbox(ctx context.Context, id string) (*Sandbox, error) {
 	return first(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s WHERE id = $1`, id)
 }
 
+// SandboxIDs lists every sandbox that has not ended.
+func (s *Store) SandboxIDs(ctx context.Context) ([]string, error) {
+	return column[string](ctx, s.db, `SELECT id FROM sandboxes WHERE deleted_at IS NULL AND state <> 'lost'`)
+}
+
 // SandboxFilter selects a page of sandboxes. Zero fields select everything.
 type SandboxFilter struct {
 	Scope    string
 	States   []State
 	Template string
-	Host     string
 	Metadata map[string]string
 	Since    time.Time
 	// The newest come first unless Ascending is set. Position is the Seq that the last page ended with.
@@ -127,8 +131,8 @@ func (s *Store) Sandboxes(ctx context.Context, f SandboxFilter) ([]Sandbox, erro
 	}
 	return query(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s
 		WHERE deleted_at IS NULL AND state <> 'creating' AND within(tenant, $2) AND ($3::text[] IS NULL OR state = ANY ($3))
-		  AND $4 IN ('', template, split_part(template, ':', 1)) AND metadata @> coalesce($5::jsonb, '{}') AND created_at >= $7 AND $8 IN ('', host)
-		  AND `+page+` LIMIT $6`, f.Position, f.Scope, f.States, f.Template, f.Metadata, f.Limit, f.Since, f.Host)
+		  AND $4 IN ('', template, split_part(template, ':', 1)) AND metadata @> coalesce($5::jsonb, '{}') AND created_at >= $7
+		  AND `+page+` LIMIT $6`, f.Position, f.Scope, f.States, f.Template, f.Metadata, f.Limit, f.Since)
 }
 
 // SandboxUpdate changes the fields that are set.
@@ -151,7 +155,7 @@ func (s *Store) UpdateSandbox(ctx context.Context, who Actor, scope, id string, 
 				network = coalesce($7, network), revision = revision + ($7::jsonb IS NOT NULL)::integer,
 				options = coalesce(jsonb_set(options, '{dialect}', $9), options)
 			WHERE id = $1 AND within(tenant, $2) AND state NOT IN ('creating', 'lost', 'deleted') RETURNING *)
-		SELECT `+sandboxColumns+` FROM s, log_action($3, s.tenant, CASE WHEN $7 IS NULL THEN 'sandbox.update' ELSE 'sandbox.network' END, s.id, 'ok', '')`,
+		SELECT `+sandboxColumns+` FROM s, log_action($3, s.tenant, CASE WHEN $7 IS NULL THEN 'sandbox.update' ELSE 'network.set' END, s.id, 'ok', '')`,
 		id, scope, who, u.Timeout, u.OnTimeout, u.Metadata, []byte(u.Network), u.Extend, []byte(u.Dialect))
 }
 

@@ -87,5 +87,5 @@ func (s *Store) Reseal(ctx context.Context, who Actor, fn func(label string, sea
 	if err != nil {
 		return 0, err
 	}
-	return len(values), s.change(ctx, who, "", "master_key.reseal", "", func(querier) error { return nil })
+	return len(values), s.change(ctx, who, "", "secrets.reseal", "", func(querier) error { return nil })
 }

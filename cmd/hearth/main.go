@@ -9,11 +9,12 @@ import (
 
 func main() {
 	root := cli.Root()
+	host := serveCommand("host", "Run a host of a fleet, or drain one", false, true)
+	host.AddCommand(cli.DrainCommands()...)
 	root.AddCommand(
 		serveCommand("up", "Run the API, a host and a private Postgres on this machine", true, true),
 		serveCommand("api", "Run an API node of a fleet", true, false),
-		serveCommand("host", "Run a host of a fleet", false, true),
-		downCommand(), doctorCommand(), benchCommand(), prefetchCommand(),
+		host, downCommand(), doctorCommand(), benchCommand(), prefetchCommand(),
 	)
 	os.Exit(cli.Execute(root))
 }

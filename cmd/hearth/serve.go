@@ -33,6 +33,9 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 	f.IntVar(&o.BaseShape.MemoryMiB, "default-memory-mib", 512, "the base template's memory")
 	f.IntVar(&o.BaseShape.DiskMiB, "default-disk-mib", 4096, "the base template's writable disk")
 	if o.API {
+		f.StringVar(&o.Domain, "domain", "", "sandboxes' ports are at PORT-ID.DOMAIN (default: localhost, at the API's port)")
+		f.StringVar(&o.TLSCert, "tls-cert", "", "serve TLS with this PEM certificate, which should cover *.DOMAIN")
+		f.StringVar(&o.TLSKey, "tls-key", "", "and its key")
 		f.StringVar(&o.AdminKey, "admin-key", "", "the operator's API key (default: made at the first start and kept in the data folder)")
 		f.DurationVar(&o.Placement.CapacityWait, "capacity-wait", 2*time.Second, "how long a create waits for room before a 503")
 		f.DurationVar(&o.Placement.HostTimeout, "host-timeout", time.Minute, "how long past its lease a host may be silent before its sandboxes are lost")

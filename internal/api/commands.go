@@ -41,11 +41,11 @@ func (a *api) commandRoutes() []route {
 				if err != nil {
 					return nil, err
 				}
-				return nil, a.upload(r, &wire.Request{Op: wire.OpInput, Command: r.param("command"), Close: thenClose}, nil)
+				return nil, a.upload(r, &wire.Request{Op: wire.OpInput, Command: r.Param("command"), Close: thenClose}, nil)
 			})),
 		on("POST"+commands+"/{command}/resize", user, noContent, "resizeTerminal", "Resize a command's terminal",
 			typed(func(r *request, in client.Terminal) (*none, error) {
-				return nil, a.do(r, &wire.Request{Op: wire.OpResize, Command: r.param("command"), Terminal: (*wire.Terminal)(&in)}, nil)
+				return nil, a.do(r, &wire.Request{Op: wire.OpResize, Command: r.Param("command"), Terminal: (*wire.Terminal)(&in)}, nil)
 			})),
 		on("POST"+commands+"/{command}/signal", user, noContent, "signalCommand", "Signal a command. SIGKILL ends its whole process tree",
 			typed(func(r *request, in client.SignalRequest) (*none, error) {
@@ -53,21 +53,21 @@ func (a *api) commandRoutes() []route {
 				if err != nil {
 					return nil, err
 				}
-				return nil, a.do(r, &wire.Request{Op: wire.OpSignal, Command: r.param("command"), Signal: signal}, nil)
+				return nil, a.do(r, &wire.Request{Op: wire.OpSignal, Command: r.Param("command"), Signal: signal}, nil)
 			})),
 	}
 }
 
 func (a *api) do(r *request, req *wire.Request, result any) error {
-	return a.Service.Do(r.ctx, r.caller, r.param("id"), req, result)
+	return a.Service.Do(r.ctx, r.caller, r.Param("id"), req, result)
 }
 
 func (a *api) upload(r *request, req *wire.Request, result any) error {
-	call, err := a.Service.Open(r.ctx, r.caller, r.param("id"), req)
+	call, err := a.Service.Open(r.ctx, r.caller, r.Param("id"), req)
 	if err != nil {
 		return err
 	}
-	return call.Upload(httpio.Body(r.http), result)
+	return call.Upload(httpio.Body(r.HTTP), result)
 }
 
 func viewExit(e *wire.Exit) client.Exit {
@@ -94,10 +94,10 @@ func (a *api) runCommand(r *request, in client.CommandRequest) (*client.CommandR
 		err := a.do(r, req, &started)
 		return &client.CommandResult{ID: started.ID, PID: started.PID}, err
 	}
-	if strings.Contains(r.header("Accept"), "text/event-stream") {
+	if strings.Contains(r.Header("Accept"), "text/event-stream") {
 		return nil, a.streamCommand(r, req)
 	}
-	call, err := a.Service.Stream(r.ctx, r.caller, r.param("id"), req)
+	call, err := a.Service.Stream(r.ctx, r.caller, r.Param("id"), req)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func (a *api) runCommand(r *request, in client.CommandRequest) (*client.CommandR
 		case wire.KindStderr:
 			stderr.add(f)
 		case wire.KindPing:
-			if wire.Hungup(r.http.Conn()) {
+			if wire.Hungup(r.HTTP.Conn()) {
 				return fault.New(fault.Invalid, "the client closed its connection")
 			}
 		}
@@ -150,11 +150,11 @@ func (a *api) attachCommand(r *request, _ none) (*eventStream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, a.streamCommand(r, &wire.Request{Op: wire.OpAttach, Command: r.param("command"), After: after})
+	return nil, a.streamCommand(r, &wire.Request{Op: wire.OpAttach, Command: r.Param("command"), After: after})
 }
 
 func (r *request) lastEventID() (*uint64, error) {
-	last := r.header("Last-Event-ID")
+	last := r.Header("Last-Event-ID")
 	if last == "" {
 		return nil, nil
 	}
@@ -166,7 +166,7 @@ func (r *request) lastEventID() (*uint64, error) {
 }
 
 func (a *api) streamCommand(r *request, req *wire.Request) error {
-	call, err := a.Service.Stream(r.ctx, r.caller, r.param("id"), req)
+	call, err := a.Service.Stream(r.ctx, r.caller, r.Param("id"), req)
 	if err != nil {
 		return err
 	}
@@ -215,7 +215,7 @@ func writeEvent(w io.Writer, id, name string, v any) error {
 
 // events replies with a stream, which ends with an error event if write fails.
 func (a *api) events(r *request, done func(), write func(io.Writer) error) {
-	httpio.Stream(r.http, "text/event-stream", func(w io.Writer) error {
+	httpio.Stream(r.HTTP, "text/event-stream", func(w io.Writer) error {
 		err := write(w)
 		if err == nil {
 			return nil

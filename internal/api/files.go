@@ -32,7 +32,7 @@ func (a *api) fileRoutes() []route {
 }
 
 func fileRequest(r *request, op wire.Op) *wire.Request {
-	return &wire.Request{Op: op, Path: r.query("path"), User: r.query("user"), To: r.query("to")}
+	return &wire.Request{Op: op, Path: r.Query("path"), User: r.Query("user"), To: r.Query("to")}
 }
 
 func viewFile(e wire.Entry) client.File {
@@ -50,7 +50,7 @@ func viewFile(e wire.Entry) client.File {
 
 // mode parses the optional query parameter of that name.
 func (r *request) mode() (*uint32, error) {
-	text := r.query("mode")
+	text := r.Query("mode")
 	if text == "" {
 		return nil, nil
 	}
@@ -72,19 +72,19 @@ func (a *api) writeFile(r *request, _ rawBytes) (_ *client.File, err error) {
 }
 
 func (a *api) readFile(r *request, _ none) (*rawBytes, error) {
-	call, err := a.Service.Begin(r.ctx, r.caller, r.param("id"), fileRequest(r, wire.OpRead), nil)
+	call, err := a.Service.Begin(r.ctx, r.caller, r.Param("id"), fileRequest(r, wire.OpRead), nil)
 	if err == nil {
-		httpio.Download(r.http, call.Data())
+		httpio.Download(r.HTTP, call.Data())
 	}
 	return nil, err
 }
 
 func (a *api) listFiles(r *request, _ none) (*client.FileList, error) {
 	req := fileRequest(r, wire.OpReadDir)
-	if err := r.numbers(map[string]*int{"depth": &req.Depth}); err != nil {
+	if err := r.Numbers(map[string]*int{"depth": &req.Depth}); err != nil {
 		return nil, err
 	}
-	entries, err := a.Service.ReadDir(r.ctx, r.caller, r.param("id"), req)
+	entries, err := a.Service.ReadDir(r.ctx, r.caller, r.Param("id"), req)
 	list := &client.FileList{Files: make([]client.File, len(entries))}
 	for i, e := range entries {
 		list.Files[i] = viewFile(e)

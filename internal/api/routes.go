@@ -1,8 +1,10 @@
 package api
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/valyala/fasthttp"
@@ -44,7 +46,7 @@ func typed[In, Out any](fn func(*request, In) (*Out, error)) handler {
 	h.handle = func(r *request) error {
 		var in In
 		if h.in != reflect.TypeFor[rawBytes]() {
-			if err := httpio.ReadJSON(r.http, &in); err != nil {
+			if err := httpio.ReadJSON(r.HTTP, &in); err != nil {
 				return err
 			}
 		}
@@ -52,7 +54,7 @@ func typed[In, Out any](fn func(*request, In) (*Out, error)) handler {
 		if err != nil || out == nil {
 			return err
 		}
-		return httpio.WriteJSON(r.http, r.http.Response.StatusCode(), out)
+		return httpio.WriteJSON(r.HTTP, r.HTTP.Response.StatusCode(), out)
 	}
 	return h
 }
@@ -75,7 +77,7 @@ const (
 
 func (a *api) routes() []route {
 	return slices.Concat(a.sandboxRoutes(), a.commandRoutes(), a.fileRoutes(), a.networkRoutes(), a.lifecycleRoutes(),
-		a.templateRoutes(), a.volumeRoutes(), a.poolRoutes())
+		a.templateRoutes(), a.volumeRoutes(), a.tenantRoutes(), a.poolRoutes())
 }
 
 func (a *api) sandboxRoutes() []route {
@@ -83,23 +85,38 @@ func (a *api) sandboxRoutes() []route {
 	return []route{
 		on("POST /sandboxes", user, created, "createSandbox", "Create a sandbox",
 			typed(func(r *request, in client.CreateRequest) (*client.Sandbox, error) {
-				in.IdempotencyKey = r.header(idempotencyKey)
+				in.IdempotencyKey = r.Header(idempotencyKey)
 				row, err := s.Create(r.ctx, r.caller, in, nil)
 				if err != nil {
 					return nil, err
 				}
-				return new(service.View(row)), nil
+				return new(s.Describe(r.caller, row)), nil
 			}), idempotencyKey),
 		on("GET /sandboxes?state&template&metadata&cursor&limit", viewer, ok, "listSandboxes", "List sandboxes, newest first", typed(a.listSandboxes)),
 		on("GET /sandboxes/{id}", viewer, ok, "getSandbox", "Describe a sandbox",
-			typed(func(r *request, _ none) (*client.Sandbox, error) { return s.Get(r.ctx, r.caller, r.param("id")) })),
+			typed(func(r *request, _ none) (*client.Sandbox, error) { return s.Get(r.ctx, r.caller, r.Param("id")) })),
 		on("PATCH /sandboxes/{id}", user, ok, "updateSandbox", "Change a sandbox's timeout or metadata",
 			typed(func(r *request, in client.UpdateRequest) (*client.Sandbox, error) {
-				return s.Update(r.ctx, r.caller, r.param("id"), in)
+				return s.Update(r.ctx, r.caller, r.Param("id"), in)
 			})),
 		on("DELETE /sandboxes/{id}", user, noContent, "deleteSandbox", "Delete a sandbox in any state",
-			typed(func(r *request, _ none) (*none, error) { return nil, s.Delete(r.ctx, r.caller, r.param("id")) })),
+			typed(func(r *request, _ none) (*none, error) { return nil, s.Delete(r.ctx, r.caller, r.Param("id")) })),
+		on("GET /sandboxes/{id}/ports/{port}", user, fasthttp.StatusSwitchingProtocols, "dialPort",
+			"With Upgrade: tcp, turn this connection into one to a port in the sandbox", typed(a.dialPort), "Upgrade"),
 	}
+}
+
+func (a *api) dialPort(r *request, _ none) (*none, error) {
+	port, _ := strconv.Atoi(r.Param("port"))
+	tunnel, err := a.Service.Tunnel(r.ctx, r.caller, r.Param("id"), port)
+	if err != nil {
+		return nil, err
+	}
+	if r.Header("Upgrade") != "tcp" {
+		return nil, cmp.Or(tunnel.Close(), fault.New(fault.Invalid, "this route needs the header \"Upgrade: tcp\""))
+	}
+	httpio.Upgrade(r.HTTP, []byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"), tunnel)
+	return nil, nil
 }
 
 func (a *api) listSandboxes(r *request, _ none) (*client.SandboxList, error) {
@@ -107,11 +124,11 @@ func (a *api) listSandboxes(r *request, _ none) (*client.SandboxList, error) {
 	if err != nil {
 		return nil, err
 	}
-	req := service.ListRequest{Template: r.query("template"), Metadata: map[string]string{}, Page: page}
-	if states := r.query("state"); states != "" {
+	req := service.ListRequest{Template: r.Query("template"), Metadata: map[string]string{}, Page: page}
+	if states := r.Query("state"); states != "" {
 		req.States = strings.Split(states, ",")
 	}
-	for _, pair := range r.http.QueryArgs().PeekMulti("metadata") {
+	for _, pair := range r.HTTP.QueryArgs().PeekMulti("metadata") {
 		key, value, found := strings.Cut(string(pair), "=")
 		if !found {
 			return nil, fault.New(fault.Invalid, "metadata is %.100q; it must be key=value", pair)
@@ -134,17 +151,25 @@ func (a *api) poolRoutes() []route {
 		on("GET /pools/{template}?vcpus&memory_mib&disk_mib", viewer, ok, "getPool", "Describe a template's pool",
 			typed(func(r *request, _ none) (*client.Pool, error) {
 				var size client.Size
-				if err := r.numbers(map[string]*int{"vcpus": &size.VCPUs, "memory_mib": &size.MemoryMiB, "disk_mib": &size.DiskMiB}); err != nil {
+				if err := r.Numbers(map[string]*int{"vcpus": &size.VCPUs, "memory_mib": &size.MemoryMiB, "disk_mib": &size.DiskMiB}); err != nil {
 					return nil, err
 				}
-				return s.Pool(r.ctx, r.caller, r.param("template"), size)
+				return s.Pool(r.ctx, r.caller, r.Param("template"), size)
 			})),
 		on("PUT /pools/{template}", operator, ok, "setPool", "Set how many sandboxes each host keeps warm",
 			typed(func(r *request, in client.PoolRequest) (*client.Pool, error) {
-				return s.SetPool(r.ctx, r.caller, r.param("template"), in)
+				return s.SetPool(r.ctx, r.caller, r.Param("template"), in)
 			})),
 		on("GET /hosts", operator, ok, "listHosts", "List the hosts",
 			typed(func(r *request, _ none) (*client.HostList, error) { return s.Hosts(r.ctx) })),
+		on("POST /hosts/{host}/drain", operator, ok, "drainHost", "Close a host to new sandboxes, and move its own away",
+			typed(func(r *request, _ none) (*client.Drained, error) {
+				return s.Drain(r.ctx, r.caller, r.Param("host"), true)
+			})),
+		on("DELETE /hosts/{host}/drain", operator, ok, "undrainHost", "Open a drained host again",
+			typed(func(r *request, _ none) (*client.Drained, error) {
+				return s.Drain(r.ctx, r.caller, r.Param("host"), false)
+			})),
 		on("POST /bench/floor", operator, ok, "measureFloor", "Time one durable commit with a NOTIFY there and back",
 			typed(func(r *request, _ none) (*client.Floor, error) { return s.Floor(r.ctx) })),
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/url"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -22,9 +21,11 @@ import (
 	"github.com/valyala/fasthttp"
 	"github.com/valyala/fasthttp/fasthttpadaptor"
 
+	"github.com/hearth-sandbox/hearth/internal/e2b"
 	"github.com/hearth-sandbox/hearth/internal/fault"
 	"github.com/hearth-sandbox/hearth/internal/httpio"
 	"github.com/hearth-sandbox/hearth/internal/ident"
+	"github.com/hearth-sandbox/hearth/internal/ports"
 	"github.com/hearth-sandbox/hearth/internal/service"
 )
 
@@ -34,8 +35,10 @@ type Config struct {
 	Service *service.Service
 	// Starting says why the node cannot serve yet, if it cannot.
 	Starting func() error
-	Metrics  *prometheus.Registry
-	Log      *slog.Logger
+	// Domain is the one under which sandboxes' ports have host names.
+	Domain  string
+	Metrics *prometheus.Registry
+	Log     *slog.Logger
 }
 
 type api struct {
@@ -50,7 +53,7 @@ func NewServer(ctx context.Context, cfg Config) *fasthttp.Server {
 		Name: "hearth_http_requests_total", Help: "API requests by operation and status.",
 	}, []string{"operation", "status"})}
 	return &fasthttp.Server{
-		Handler:                      a.router().Handler,
+		Handler:                      a.handler(),
 		ErrorHandler:                 a.unreadable,
 		Logger:                       slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug),
 		SecureErrorLogMessage:        true,
@@ -68,14 +71,54 @@ func NewServer(ctx context.Context, cfg Config) *fasthttp.Server {
 	}
 }
 
+// handler sends a request that names a sandbox's port there, whatever its path.
+func (a *api) handler() fasthttp.RequestHandler {
+	routed := a.router().Handler
+	return func(ctx *fasthttp.RequestCtx) {
+		target := ports.TargetOf(ctx)
+		if target.ID == "" || target.Port == ports.EnvdPort || a.Service == nil {
+			routed(ctx)
+			return
+		}
+		if err := ports.Serve(ctx, a.Service, target); err != nil {
+			httpio.Discard(ctx)
+			e2b.Refuse(ctx, a.describe(err, ""))
+		}
+		a.count("port", ctx.Response.StatusCode())
+	}
+}
+
+func (a *api) count(operation string, status int) {
+	a.requests.WithLabelValues(operation, strconv.Itoa(status)).Inc()
+}
+
+// unrouted answers in the dialect that the request seems to speak.
+func (a *api) unrouted(ctx *fasthttp.RequestCtx, err error) {
+	if h := &ctx.Request.Header; len(h.Peek("X-API-Key"))+len(h.Peek("X-Access-Token")) > 0 {
+		httpio.Discard(ctx)
+		e2b.Refuse(ctx, fault.From(err))
+		return
+	}
+	a.fail(ctx, err)
+}
+
+// Patterns lists every route of both APIs, as "METHOD /path".
+func Patterns() []string {
+	all := e2b.Patterns()
+	for _, rt := range new(api).routes() {
+		all = append(all, rt.method+" "+rt.path)
+	}
+	return all
+}
+
 func (a *api) router() *router.Router {
 	r := router.New()
 	r.RedirectTrailingSlash, r.RedirectFixedPath, r.HandleOPTIONS = false, false, false
 	r.NotFound = func(ctx *fasthttp.RequestCtx) {
-		a.fail(ctx, fault.New(fault.NotFound, "there is no route %.200q; see /openapi.json", ctx.Path()))
+		a.unrouted(ctx, fault.New(fault.NotFound, "there is no route %.200q; see /openapi.json", ctx.Path()))
 	}
 	r.MethodNotAllowed = func(ctx *fasthttp.RequestCtx) {
-		a.fail(ctx, fault.New(fault.MethodNotAllowed, "this route takes %s", ctx.Response.Header.Peek("Allow")))
+		a.unrouted(ctx, fault.New(fault.MethodNotAllowed, "this route takes %s", ctx.Response.Header.Peek("Allow")))
 	}
 	r.PanicHandler = func(ctx *fasthttp.RequestCtx, value any) {
 		a.fail(ctx, fmt.Errorf("panic: %v\n%s", value, debug.Stack()))
@@ -98,12 +141,15 @@ func (a *api) router() *router.Router {
 	r.GET("/openapi.json", func(ctx *fasthttp.RequestCtx) { _ = httpio.WriteJSON(ctx, fasthttp.StatusOK, document) })
 	for _, rt := range routes {
 		r.Handle(rt.method, rt.path, func(ctx *fasthttp.RequestCtx) {
-			if err := a.serve(ctx, rt); err != nil {
+			req := &request{Request: httpio.Request{HTTP: ctx}}
+			if err := a.serve(req, rt); err != nil {
+				a.Service.Refused(req.caller, rt.name, req.Target(), rt.method != fasthttp.MethodGet, err)
 				a.fail(ctx, err)
 			}
-			a.requests.WithLabelValues(rt.name, strconv.Itoa(ctx.Response.StatusCode())).Inc()
+			a.count(rt.name, ctx.Response.StatusCode())
 		})
 	}
+	e2b.Register(r, e2b.Config{Service: a.Service, Domain: a.Domain, Starting: a.Starting, Describe: a.describe, Count: a.count})
 	return r
 }
 
@@ -115,28 +161,24 @@ func (a *api) status(ctx *fasthttp.RequestCtx, err error) {
 	_ = httpio.WriteJSON(ctx, fasthttp.StatusOK, map[string]string{"status": "ok"})
 }
 
-func (a *api) serve(http *fasthttp.RequestCtx, rt route) error {
-	requestID := ident.New()
-	http.Response.Header.Set("X-Request-Id", requestID)
-	scheme, key, _ := strings.Cut(string(http.Request.Header.Peek("Authorization")), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return fault.New(fault.Unauthorized, "send the API key as \"Authorization: Bearer KEY\"")
+func (a *api) serve(r *request, rt route) (err error) {
+	if scheme, key, _ := strings.Cut(r.Header("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		r.caller, err = a.Service.Authenticate(strings.TrimSpace(key), r.Header("X-Hearth-Tenant"))
+	} else {
+		err = fault.New(fault.Unauthorized, "send the API key as \"Authorization: Bearer KEY\"")
 	}
-	caller, err := a.Service.Authenticate(strings.TrimSpace(key))
-	if err != nil {
+	r.ctx, r.caller.Address, r.caller.RequestID = r.caller.Valid, r.HTTP.RemoteIP().String(), ident.New()
+	r.HTTP.Response.Header.Set("X-Request-Id", r.caller.RequestID)
+	if err := cmp.Or(err, r.caller.Require(rt.role), a.Starting()); err != nil {
 		return err
 	}
-	caller.Address, caller.RequestID = http.RemoteIP().String(), requestID
-	if err := cmp.Or(caller.Require(rt.role), a.Starting()); err != nil {
-		return err
-	}
-	for name := range http.QueryArgs().All() {
+	for name := range r.HTTP.QueryArgs().All() {
 		if !slices.Contains(rt.query, string(name)) {
 			return fault.New(fault.Invalid, "unknown query parameter %.100q", name)
 		}
 	}
-	http.SetStatusCode(rt.status)
-	return rt.handle(&request{http: http, ctx: a.ctx, caller: caller})
+	r.HTTP.SetStatusCode(rt.status)
+	return rt.handle(r)
 }
 
 // describe keeps the text of an unexpected error out of the reply.
@@ -176,40 +218,15 @@ func (a *api) unreadable(ctx *fasthttp.RequestCtx, err error) {
 	_ = httpio.WriteJSON(ctx, status, errorReply{&fault.Error{Code: fault.Invalid, Message: message}})
 }
 
-// request is one authenticated call. http must not be used once the handler has returned.
+// request is one call.
 type request struct {
-	http   *fasthttp.RequestCtx
+	httpio.Request
 	ctx    context.Context
 	caller service.Caller
 }
 
-func (r *request) param(name string) string {
-	raw, _ := r.http.UserValue(name).(string)
-	if value, err := url.PathUnescape(raw); err == nil {
-		raw = value
-	}
-	return strings.Clone(raw) // the router's string points into a buffer that is reused
-}
-
-func (r *request) query(name string) string { return string(r.http.QueryArgs().Peek(name)) }
-
-func (r *request) header(name string) string { return string(r.http.Request.Header.Peek(name)) }
-
-// numbers parses optional whole numbers from the query.
-func (r *request) numbers(into map[string]*int) error {
-	for name, target := range into {
-		if text := r.query(name); text != "" {
-			var err error
-			if *target, err = strconv.Atoi(text); err != nil {
-				return fault.New(fault.Invalid, "%s is %.40q; it must be a whole number", name, text)
-			}
-		}
-	}
-	return nil
-}
-
 func (r *request) flag(name string) (bool, error) {
-	value, err := strconv.ParseBool(cmp.Or(r.query(name), "false"))
+	value, err := strconv.ParseBool(cmp.Or(r.Query(name), "false"))
 	if err != nil {
 		return false, fault.New(fault.Invalid, "%s must be true or false", name)
 	}
@@ -217,7 +234,7 @@ func (r *request) flag(name string) (bool, error) {
 }
 
 func (r *request) page() (service.Page, error) {
-	page := service.Page{Cursor: r.query("cursor")}
-	err := r.numbers(map[string]*int{"limit": &page.Limit})
+	page := service.Page{Cursor: r.Query("cursor")}
+	err := r.Numbers(map[string]*int{"limit": &page.Limit})
 	return page, err
 }

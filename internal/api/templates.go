@@ -22,35 +22,35 @@ import (
 func (a *api) templateRoutes() []route {
 	s := a.Service
 	list := typed(func(r *request, _ none) (*client.TemplateList, error) {
-		return s.Templates(r.ctx, r.caller, r.param("template"))
+		return s.Templates(r.ctx, r.caller, r.Param("template"))
 	})
 	return []route{
-		on("POST /uploads", user, created, "upload", "Store a build context or an image archive",
+		on("POST /uploads", user, created, "uploadArchive", "Store a build context or an image archive",
 			typed(func(r *request, _ rawBytes) (*client.Upload, error) {
 				upload := &client.Upload{ID: ident.New()}
-				return upload, s.PutUpload(r.ctx, r.caller, upload.ID, httpio.Body(r.http))
+				return upload, s.PutUpload(r.ctx, r.caller, upload.ID, httpio.Body(r.HTTP))
 			})),
 		on("POST /templates", user, fasthttp.StatusAccepted, "buildTemplate", "Start a build",
 			typed(func(r *request, in client.BuildRequest) (*client.Build, error) {
-				in.IdempotencyKey = r.header(idempotencyKey)
+				in.IdempotencyKey = r.Header(idempotencyKey)
 				return s.Build(r.ctx, r.caller, in)
 			}), idempotencyKey),
 		on("GET /templates", viewer, ok, "listTemplates", "List the templates that the caller can start from", list),
 		on("GET /templates/{template}", viewer, ok, "getTemplate", "List the tags of one name", list),
 		on("PUT /templates/{template}", user, ok, "tagTemplate", "Point a name or name:tag at a build, and roll its pool",
 			typed(func(r *request, in client.TagRequest) (*client.TemplateList, error) {
-				if _, err := s.Tag(r.ctx, r.caller, r.param("template"), nil, in.Target); err != nil {
+				if _, err := s.Tag(r.ctx, r.caller, r.Param("template"), nil, in.Target); err != nil {
 					return nil, err
 				}
-				return s.Templates(r.ctx, r.caller, r.param("template"))
+				return s.Templates(r.ctx, r.caller, r.Param("template"))
 			})),
 		on("DELETE /templates/{template}", user, noContent, "deleteTemplate", "Delete a name:tag, or all the tags of a name",
 			typed(func(r *request, _ none) (*none, error) {
-				return nil, s.DeleteTemplate(r.ctx, r.caller, r.param("template"))
+				return nil, s.DeleteTemplate(r.ctx, r.caller, r.Param("template"))
 			})),
 		on("GET /builds/{build}", viewer, ok, "getBuild", "Describe a build",
 			typed(func(r *request, _ none) (*client.Build, error) {
-				b, _, err := s.BuildLog(r.ctx, r.caller, r.param("build"), math.MaxInt32)
+				b, _, err := s.BuildLog(r.ctx, r.caller, r.Param("build"), math.MaxInt32)
 				if err != nil {
 					return nil, err
 				}
@@ -61,7 +61,7 @@ func (a *api) templateRoutes() []route {
 }
 
 func (a *api) followBuild(r *request, _ none) (*eventStream, error) {
-	id := r.param("build")
+	id := r.Param("build")
 	last, err := r.lastEventID()
 	if err == nil {
 		_, err = a.Service.BuildRow(r.ctx, r.caller, id)

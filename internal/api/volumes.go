@@ -16,16 +16,16 @@ func (a *api) volumeRoutes() []route {
 	return []route{
 		on("POST /volumes", user, created, "createVolume", "Create a volume",
 			typed(func(r *request, in client.VolumeRequest) (*client.Volume, error) {
-				in.IdempotencyKey = r.header(idempotencyKey)
+				in.IdempotencyKey = r.Header(idempotencyKey)
 				return s.CreateVolume(r.ctx, r.caller, in)
 			}), idempotencyKey),
 		on("GET /volumes", viewer, ok, "listVolumes", "List volumes",
 			typed(func(r *request, _ none) (*client.VolumeList, error) { return s.Volumes(r.ctx, r.caller) })),
 		on("GET /volumes/{volume}", viewer, ok, "getVolume", "Describe a volume",
-			typed(func(r *request, _ none) (*client.Volume, error) { return s.Volume(r.ctx, r.caller, r.param("volume")) })),
+			typed(func(r *request, _ none) (*client.Volume, error) { return s.Volume(r.ctx, r.caller, r.Param("volume")) })),
 		on("DELETE /volumes/{volume}", user, noContent, "deleteVolume", "Delete a volume that no sandbox has",
 			typed(func(r *request, _ none) (*none, error) {
-				return nil, s.DeleteVolume(r.ctx, r.caller, r.param("volume"))
+				return nil, s.DeleteVolume(r.ctx, r.caller, r.Param("volume"))
 			})),
 		on("PUT"+files+"?path&mode", user, ok, "writeVolumeFile", "Write a file, creating its parents",
 			inVolume[rawBytes](a, func(r *request, v volume.Client, path string) (*client.File, error) {
@@ -33,14 +33,14 @@ func (a *api) volumeRoutes() []route {
 				if err != nil {
 					return nil, err
 				}
-				e, err := v.WriteFile(path, volume.Attributes{Mode: mode}, httpio.Body(r.http))
+				e, err := v.WriteFile(path, volume.Attributes{Mode: mode}, httpio.Body(r.HTTP))
 				return new(viewEntry(e)), err
 			})),
 		on("GET"+files+"?path", user, ok, "readVolumeFile", "Read a file",
 			inVolume[none](a, func(r *request, v volume.Client, path string) (*rawBytes, error) {
 				file, err := v.Open(path)
 				if err == nil {
-					httpio.Download(r.http, file)
+					httpio.Download(r.HTTP, file)
 				}
 				return nil, err
 			})),
@@ -52,7 +52,7 @@ func (a *api) volumeRoutes() []route {
 		on("GET"+files+"/list?path&depth", user, ok, "listVolumeFiles", "List a directory",
 			inVolume[none](a, func(r *request, v volume.Client, path string) (*client.FileList, error) {
 				var depth int
-				if err := r.numbers(map[string]*int{"depth": &depth}); err != nil {
+				if err := r.Numbers(map[string]*int{"depth": &depth}); err != nil {
 					return nil, err
 				}
 				entries, err := v.Walk(path, depth)
@@ -67,14 +67,14 @@ func (a *api) volumeRoutes() []route {
 
 func inVolume[In, Out any](a *api, fn func(*request, volume.Client, string) (*Out, error)) handler {
 	return typed(func(r *request, _ In) (*Out, error) {
-		files, err := a.Service.VolumeFiles(r.ctx, r.caller, r.param("volume"))
+		files, err := a.Service.VolumeFiles(r.ctx, r.caller, r.Param("volume"))
 		if err != nil {
 			return nil, err
 		}
-		if r.query("path") == "" {
+		if r.Query("path") == "" {
 			return nil, fault.New(fault.Invalid, "path is required")
 		}
-		return fn(r, files.Client, r.query("path"))
+		return fn(r, files.Client, r.Query("path"))
 	})
 }
 

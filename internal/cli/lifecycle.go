@@ -53,16 +53,12 @@ func snapshotCommand() *cobra.Command {
 			func(s client.Snapshot) []any {
 				return []any{s.ID, strings.Join(s.Names, ","), s.Sandbox, s.StoredBytes >> 20, s.CreatedAt}
 			},
-			func(cmd *cobra.Command, c *client.Client, _ []string) (all []client.Snapshot, _ error) {
-				for cursor := ""; ; {
+			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Snapshot, error) {
+				return allPages(func(cursor string) ([]client.Snapshot, string, error) {
 					page, err := c.Snapshots(cmd.Context(), "", cursor)
-					if err != nil {
-						return nil, err
-					}
-					if all, cursor = append(all, page.Snapshots...), page.Next; cursor == "" {
-						return all, nil
-					}
-				}
+					page = cmp.Or(page, &client.SnapshotList{})
+					return page.Snapshots, page.Next, err
+				})
 			}),
 		eachCommand("rm SNAPSHOT...", "Delete snapshots", (*client.Client).DeleteSnapshot))
 }

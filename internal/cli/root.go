@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -35,11 +36,12 @@ func Root() *cobra.Command {
 	root.PersistentFlags().String("data-dir", "/var/lib/hearth", "the node's data folder")
 	root.PersistentFlags().String("url", "", "the API's URL (default: that of the node in --data-dir)")
 	root.PersistentFlags().String("api-key", "", "an API key (default: the admin key in --data-dir)")
+	root.PersistentFlags().String("tenant", "", "act as this tenant, which must be the key's or below it")
 	root.AddGroup(&cobra.Group{ID: ServerGroup, Title: "Server:"}, &cobra.Group{ID: "client", Title: "Client:"})
-	for _, cmd := range append([]*cobra.Command{
+	for _, cmd := range slices.Concat([]*cobra.Command{
 		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(), removeCommand(),
-		egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(),
-	}, lifecycleCommands()...) {
+		egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(), portForwardCommand(),
+	}, lifecycleCommands(), tenantCommands()) {
 		cmd.GroupID = "client"
 		root.AddCommand(cmd)
 	}
@@ -111,7 +113,11 @@ func Connect(cmd *cobra.Command) (*client.Client, error) {
 		}
 		url, key = localURL, cmp.Or(key, localKey)
 	}
-	return client.New(url, key)
+	c, err := client.New(url, key)
+	if err == nil {
+		c.ActAs = stringFlag(cmd, "tenant")
+	}
+	return c, err
 }
 
 // connected builds a command that talks to the API.
@@ -161,6 +167,16 @@ func listing[T any](use, summary string, args cobra.PositionalArgs, header strin
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// allPages follows a listing's cursor to its end.
+func allPages[T any](fetch func(cursor string) ([]T, string, error)) (all []T, _ error) {
+	for cursor := ""; ; {
+		page, next, err := fetch(cursor)
+		if all, cursor = append(all, page...), next; err != nil || next == "" {
+			return all, err
+		}
+	}
 }
 
 // printRow drops control characters, since some cells come from guests and would reach a terminal.

@@ -87,19 +87,16 @@ func listCommand() *cobra.Command {
 		func(s client.Sandbox) []any {
 			return []any{s.ID, strings.TrimSuffix(s.State+": "+s.Reason, ": "), s.Template, s.Runtime, s.VCPUs, s.MemoryMiB, s.CreatedAt, s.ExpiresAt}
 		},
-		func(cmd *cobra.Command, c *client.Client, _ []string) (all []client.Sandbox, err error) {
+		func(cmd *cobra.Command, c *client.Client, _ []string) (_ []client.Sandbox, err error) {
 			if o.Metadata, err = parsePairs("metadata", metadata, false); err != nil {
 				return nil, err
 			}
-			for {
+			return allPages(func(cursor string) ([]client.Sandbox, string, error) {
+				o.Cursor = cursor
 				page, err := c.List(cmd.Context(), o)
-				if err != nil {
-					return nil, err
-				}
-				if all, o.Cursor = append(all, page.Sandboxes...), page.Next; page.Next == "" {
-					return all, nil
-				}
-			}
+				page = cmp.Or(page, &client.SandboxList{})
+				return page.Sandboxes, page.Next, err
+			})
 		})
 	cmd.Flags().StringVar(&o.State, "state", "", "only these states, separated by commas")
 	cmd.Flags().StringArrayVar(&metadata, "metadata", nil, "only with this KEY=VALUE; repeatable")
@@ -136,9 +133,9 @@ func poolCommand() *cobra.Command {
 }
 
 func hostsCommand() *cobra.Command {
-	return listing("hosts", "List the hosts", cobra.NoArgs, "ID RUNTIME ALIVE MEMORY_MIB FREE_MIB SANDBOXES WARM",
+	return listing("hosts", "List the hosts", cobra.NoArgs, "ID RUNTIME ALIVE DRAINING MEMORY_MIB FREE_MIB SANDBOXES WARM",
 		func(h client.Host) []any {
-			return []any{h.ID, h.Runtime, h.Alive, h.MemoryMiB, h.FreeMiB, h.Sandboxes, h.Warm}
+			return []any{h.ID, h.Runtime, h.Alive, h.Draining, h.MemoryMiB, h.FreeMiB, h.Sandboxes, h.Warm}
 		},
 		func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Host, error) {
 			list, err := c.Hosts(cmd.Context())

@@ -28,7 +28,7 @@ const suite = "bookworm"
 
 var baseRecipe = []string{
 	"--variant=minbase",
-	"--include=bash,python3,python-is-python3,python3-pip,python3-venv,nodejs,git,curl,ca-certificates,sudo,procps",
+	"--include=bash,python3,python-is-python3,python3-pip,python3-venv,nodejs,git,curl,ca-certificates,sudo,procps,iproute2",
 	"--dpkgopt=path-exclude=/usr/share/doc/*",
 	"--dpkgopt=path-exclude=/usr/share/man/*",
 	"--dpkgopt=path-exclude=/usr/share/locale/*",

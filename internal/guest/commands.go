@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -134,20 +135,20 @@ func (c *commands) list() []wire.Command {
 	return all
 }
 
-func (c *commands) find(id string) (*process, error) {
+func (c *commands) find(id string, pid int) (*process, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, p := range c.listed {
-		if p.info.ID == id {
+		if info := p.state(); info.ID == id || id == "" && info.PID == pid && info.Exit == nil {
 			return p, nil
 		}
 	}
-	return nil, fault.New(fault.CommandNotFound, "the sandbox has no command %q", id)
+	return nil, fault.New(fault.CommandNotFound, "the sandbox has no command %q", cmp.Or(id, "with pid "+strconv.Itoa(pid)))
 }
 
 // control serves the operations on a command that was started earlier.
 func (c *commands) control(ctx context.Context, conn *wire.Conn, req *wire.Request, body io.Reader) (any, error) {
-	p, err := c.find(req.Command)
+	p, err := c.find(req.Command, req.PID)
 	if err != nil {
 		return nil, err
 	}
@@ -162,6 +163,9 @@ func (c *commands) control(ctx context.Context, conn *wire.Conn, req *wire.Reque
 		}
 		return nil, resize(p.stdio.in, req.Terminal)
 	default:
+		if req.Command == "" {
+			req.After = new(p.output.last())
+		}
 		r, err := p.output.attach(req.After)
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -33,7 +34,7 @@ func fileOp(conn *wire.Conn, req *wire.Request, body io.Reader) (any, error) {
 		}
 		return nil, os.RemoveAll(path)
 	case wire.OpWrite:
-		err = receive(who, path, req.Mode, body)
+		err = receive(who, path, req, body)
 	case wire.OpMkdir:
 		if _, err := os.Lstat(path); err == nil {
 			return nil, &fs.PathError{Op: "mkdir", Path: path, Err: syscall.EEXIST}
@@ -69,6 +70,11 @@ func (db accounts) stat(path string) (*wire.Entry, error) {
 		e.Target, _ = os.Readlink(path)
 		target, err := os.Stat(path)
 		e.Dir = err == nil && target.IsDir()
+	}
+	if labels := make([]byte, 4096); info.Mode().IsRegular() {
+		if n, err := syscall.Getxattr(path, labelsAttribute, labels); err == nil {
+			_ = json.Unmarshal(labels[:n], &e.Labels)
+		}
 	}
 	return e, nil
 }
@@ -122,7 +128,7 @@ func (db accounts) send(conn *wire.Conn, path string) error {
 }
 
 // receive replaces path only once the whole body has arrived, so a failed upload loses nothing.
-func receive(who *account, path string, mode *uint32, body io.Reader) error {
+func receive(who *account, path string, req *wire.Request, body io.Reader) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
@@ -134,8 +140,8 @@ func receive(who *account, path string, mode *uint32, body io.Reader) error {
 		sys := info.Sys().(*syscall.Stat_t)
 		uid, gid, perm = sys.Uid, sys.Gid, sys.Mode&0o777
 	}
-	if mode != nil {
-		perm = *mode
+	if req.Mode != nil {
+		perm = *req.Mode
 	}
 	if err := who.mkdirAll(filepath.Dir(path)); err != nil {
 		return err
@@ -145,6 +151,9 @@ func receive(who *account, path string, mode *uint32, body io.Reader) error {
 		return blame(path, err)
 	}
 	_, err = io.CopyBuffer(struct{ io.Writer }{f}, body, make([]byte, wire.ChunkSize))
+	if labels, _ := json.Marshal(req.Labels); err == nil && len(req.Labels) > 0 {
+		err = syscall.Setxattr(f.Name(), labelsAttribute, labels, 0)
+	}
 	if err = cmp.Or(err, f.Chown(int(uid), int(gid)), syscall.Fchmod(int(f.Fd()), perm), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}
@@ -154,7 +163,10 @@ func receive(who *account, path string, mode *uint32, body io.Reader) error {
 	return blame(path, err)
 }
 
-const uploadPrefix = ".hearth-upload-"
+const (
+	uploadPrefix    = ".hearth-upload-"
+	labelsAttribute = "user.hearth.labels"
+)
 
 // blame names the file that the caller asked for, rather than the temporary one.
 func blame(path string, err error) error {

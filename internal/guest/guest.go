@@ -34,6 +34,7 @@ type Config struct {
 type agent struct {
 	cfg      Config
 	commands *commands
+	watchers watchers
 	// broken is why set-up failed. It is told to the host, which may have no console to read.
 	broken error
 
@@ -63,7 +64,7 @@ func Run(cfg Config) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{cfg: cfg}
+	a := &agent{cfg: cfg, watchers: watchers{all: map[string]*watcher{}}}
 	a.broken = a.setUp()
 	for {
 		conn, err := listener.Accept()
@@ -122,6 +123,12 @@ func (a *agent) handle(ctx context.Context, conn *wire.Conn, req *wire.Request, 
 		return a.commands.control(ctx, conn, req, body)
 	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpReadDir, wire.OpMkdir, wire.OpMove, wire.OpRemove:
 		return fileOp(conn, req, body)
+	case wire.OpWatch:
+		return a.watchers.add(req)
+	case wire.OpChanges:
+		return a.watchers.read(ctx, req)
+	case wire.OpStats:
+		return stats()
 	case wire.OpDiff:
 		return nil, a.diff(conn)
 	case wire.OpUnpack:

@@ -66,6 +66,12 @@ func (o *output) size() int {
 	return o.costFromLocked(o.first)
 }
 
+func (o *output) last() uint64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.endLocked() - 1
+}
+
 func (o *output) slowReaderLocked() bool {
 	for r := range o.readers {
 		if o.costFromLocked(r.next) >= maxLead {

@@ -193,7 +193,7 @@ func (p *process) stream(ctx context.Context, conn *wire.Conn, r *reader, trunca
 	stop := context.AfterFunc(ctx, func() { p.output.abandon(r) })
 	defer stop()
 	start := p.state()
-	start.Truncated, start.Exit = truncated, nil
+	start.Truncated, start.After, start.Exit = truncated, r.next-1, nil
 	err := conn.WriteJSON(wire.KindEvent, start)
 	for err == nil {
 		seq, c, ok := p.output.read(r)

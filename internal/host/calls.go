@@ -38,6 +38,11 @@ func (h *Host) resolve(ctx context.Context, ref Ref) (*sandbox, *store.Sandbox, 
 	return nil, nil, notHere(ref.ID)
 }
 
+var audited = map[wire.Op]string{
+	wire.OpExec: "command.run", wire.OpSignal: "command.signal",
+	wire.OpWrite: "file.write", wire.OpMove: "file.move", wire.OpRemove: "file.remove", wire.OpMkdir: "directory.make",
+}
+
 // Open starts a call to a sandbox's agent, with the sandbox's defaults filled in.
 func (h *Host) Open(ctx context.Context, ref Ref, req *wire.Request) (*wire.Call, error) {
 	sb, row, err := h.resolve(ctx, ref)
@@ -49,11 +54,14 @@ func (h *Host) Open(ctx context.Context, ref Ref, req *wire.Request) (*wire.Call
 	if sb.paused || h.phaseOf(sb) != live {
 		return nil, notHere(sb.id)
 	}
+	entry := store.Entry{Time: time.Now(), Tenant: row.Tenant, Actor: ref.Who, Action: audited[req.Op], Target: sb.id, Outcome: "ok", Detail: req.Path}
 	if req.Exec != nil {
 		h.pools.Busy()
-		h.network.audit.Add(store.Entry{
-			Time: time.Now(), Tenant: row.Tenant, Actor: ref.Who, Action: "command.run", Target: sb.id, Outcome: "ok", Detail: program(req.Exec),
-		})
+		entry.Detail = program(req.Exec)
+	}
+	if entry.Action != "" {
+		entry.Detail = store.Printable(entry.Detail)
+		h.network.audit.Add(entry)
 	}
 	return sb.inst.Guest.Open(ctx, sb.withDefaults(row, req))
 }
@@ -72,5 +80,5 @@ func program(e *wire.Exec) string {
 	if len(words) == 0 || strings.Contains(words[0], "=") {
 		return "shell"
 	}
-	return store.Printable(words[0][:min(len(words[0]), 128)])
+	return words[0][:min(len(words[0]), 128)]
 }

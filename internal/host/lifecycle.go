@@ -259,3 +259,8 @@ func (h *Host) Vacate(ctx context.Context, discard bool) (int, error) {
 	wg.Wait()
 	return len(all), errors.Join(errs...)
 }
+
+// Shares reports whether the host's snapshots can be restored by others.
+var Shares = define("shares", func(h *Host, _ context.Context, _ Ref, _ None, _ io.Reader) (bool, error) {
+	return h.cfg.Launcher.Artifacts.Bucket != nil, nil
+})

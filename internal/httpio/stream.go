@@ -27,6 +27,11 @@ func Stream(ctx *fasthttp.RequestCtx, contentType string, write func(io.Writer) 
 	ctx.SetContentType(contentType)
 	ctx.Response.Header.Set("Cache-Control", "no-cache")
 	ctx.Response.Header.Set("X-Accel-Buffering", "no")
+	StreamBody(ctx, write, done)
+}
+
+// StreamBody is Stream that sets no header.
+func StreamBody(ctx *fasthttp.RequestCtx, write func(io.Writer) error, done func()) {
 	ctx.SetBodyStream(&stream{conn: ctx.Conn(), write: write, done: done}, -1)
 }
 

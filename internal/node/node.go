@@ -7,19 +7,16 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/hearth-sandbox/hearth/egress"
-	"github.com/hearth-sandbox/hearth/internal/api"
 	"github.com/hearth-sandbox/hearth/internal/apikey"
 	"github.com/hearth-sandbox/hearth/internal/durable"
 	"github.com/hearth-sandbox/hearth/internal/fault"
@@ -32,8 +29,6 @@ import (
 	"github.com/hearth-sandbox/hearth/placement"
 	"github.com/hearth-sandbox/hearth/store"
 )
-
-const drainTimeout = 2 * time.Second
 
 // Runtimes returns the runtimes that opts allows, best first. runDir is theirs to use.
 type Runtimes func(opts Options, runDir string) ([]vmm.Runtime, error)
@@ -77,6 +72,10 @@ func Start(ctx context.Context, opts Options, runtimes Runtimes, log *slog.Logge
 		return nil, err
 	}
 	n.onStop(func() error { _ = listener.Close(); return nil })
+	served, err := n.secure(listener)
+	if err != nil {
+		return nil, err
+	}
 	n.info.PID, n.info.Options = os.Getpid(), n.opts
 	if err := cmp.Or(n.saveInfo(), n.openStore(ctx)); err != nil {
 		return nil, err
@@ -95,7 +94,7 @@ func Start(ctx context.Context, opts Options, runtimes Runtimes, log *slog.Logge
 			return nil, err
 		}
 	}
-	n.serveHTTP(listener)
+	n.serveHTTP(served)
 	if opts.Host {
 		if err := n.startHost(ctx); err != nil {
 			return nil, err
@@ -160,27 +159,6 @@ func (n *Node) claimDataDir() error {
 	return err
 }
 
-func (n *Node) listen() (listener net.Listener, err error) {
-	addresses := []string{n.opts.Listen}
-	if n.opts.Listen == "" {
-		addresses = []string{DefaultListen, "127.0.0.1:0"}
-		if last, ok := strings.CutPrefix(n.info.URL, "http://127.0.0.1:"); ok && n.info.Options.Listen == "" {
-			addresses = slices.Insert(addresses, 0, "127.0.0.1:"+last)
-		}
-	}
-	for _, address := range addresses {
-		if listener, err = net.Listen("tcp", address); err == nil {
-			bound := *listener.Addr().(*net.TCPAddr)
-			if bound.IP.IsUnspecified() {
-				bound.IP = net.IPv4(127, 0, 0, 1)
-			}
-			n.info.URL = "http://" + bound.String()
-			break
-		}
-	}
-	return listener, err
-}
-
 func (n *Node) openStore(ctx context.Context) (err error) {
 	url := n.opts.DatabaseURL
 	if n.opts.Host {
@@ -212,7 +190,7 @@ func (n *Node) startService(ctx context.Context) error {
 	remotes := &peer.Remotes{Identity: n.identity}
 	var err error
 	n.service, err = service.New(ctx, service.Config{
-		Store: n.store, Placer: n.placer, Keys: n.keys, Log: n.log, BaseShape: n.opts.BaseShape,
+		Store: n.store, Placer: n.placer, Keys: n.keys, TokenKey: n.tokenKey, Metrics: n.metrics, Log: n.log, BaseShape: n.opts.BaseShape,
 		Remote: func(h store.Host) service.Host { return remotes.Get(h) },
 	})
 	if err == nil {
@@ -249,21 +227,4 @@ func (n *Node) addBasePool(ctx context.Context) error {
 		return n.store.PutPool(ctx, store.System, pool)
 	}
 	return n.store.DefaultPool(ctx, pool)
-}
-
-func (n *Node) serveHTTP(listener net.Listener) {
-	notReady := fault.New(fault.Unavailable, "this node is starting or stopping")
-	n.background(func(ctx context.Context) {
-		server := api.NewServer(ctx, api.Config{Service: n.service, Metrics: n.metrics, Log: n.log, Starting: func() error {
-			if !n.ready.Load() {
-				return notReady
-			}
-			return nil
-		}})
-		go server.Serve(listener) //nolint:errcheck // it retries all but a closed listener
-		<-ctx.Done()
-		drain, cancel := context.WithTimeout(context.Background(), drainTimeout)
-		defer cancel()
-		_ = server.ShutdownWithContext(drain)
-	})
 }

@@ -26,13 +26,14 @@ const DefaultListen = "127.0.0.1:7070"
 type Options struct {
 	API, Host bool
 
-	DataDir, CacheDir string
-	Listen            string
-	DatabaseURL       string
-	AdminKey          string `json:"-"`
-	MasterKeyFile     string
-	Placement         placement.Config
-	BaseShape         vmm.Shape
+	DataDir, CacheDir       string
+	Listen                  string
+	Domain, TLSCert, TLSKey string
+	DatabaseURL             string
+	AdminKey                string `json:"-"`
+	MasterKeyFile           string
+	Placement               placement.Config
+	BaseShape               vmm.Shape
 	// PoolMin and PoolMax are the base pool's first bounds; with SetPool they replace later ones too.
 	PoolMin, PoolMax int
 	SetPool          bool `json:"-"`

@@ -47,8 +47,8 @@ func checkCall(req *wire.Request) error {
 		return cmp.Or(err, checkExec(req.Exec))
 	case wire.OpMove:
 		return cmp.Or(err, checkPath("path", req.Path), checkPath("to", req.To))
-	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpReadDir, wire.OpMkdir, wire.OpRemove:
-		return cmp.Or(err, checkPath("path", req.Path), checkRange("depth", req.Depth, 0, 1000))
+	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpReadDir, wire.OpMkdir, wire.OpRemove, wire.OpWatch:
+		return cmp.Or(err, checkPairs("metadata", req.Labels, 3000), checkPath("path", req.Path), checkRange("depth", req.Depth, 0, 1000))
 	case wire.OpTunnel:
 		return cmp.Or(err, checkRange("port", req.Port, 1, 65535))
 	}

@@ -43,7 +43,7 @@ func (s *Service) Suspend(ctx context.Context, c Caller, id string) (*client.San
 	if readErr == nil && err != nil && row.State != store.Suspended {
 		return nil, err
 	}
-	return viewOf(row, readErr)
+	return s.described(c)(row, readErr)
 }
 
 // Resume returns a running sandbox, and reports whether it had to be woken. The timeout of one that was running is only ever extended.
@@ -138,7 +138,7 @@ func (s *Service) ForkAll(ctx context.Context, c Caller, id string, req client.F
 		if row != nil && err != nil {
 			_, _ = s.store.EndSandbox(ctx, row.ID, store.End{Who: c.Actor, Action: "sandbox.abandon", State: store.Deleted, Reason: store.ReasonUndone})
 		} else if row != nil {
-			list.Sandboxes = append(list.Sandboxes, View(row))
+			list.Sandboxes = append(list.Sandboxes, s.Describe(c, row))
 		}
 	}
 	return list, err
@@ -199,12 +199,12 @@ func (s *Service) Snapshot(ctx context.Context, c Caller, ref string) (*client.S
 }
 
 // Snapshots lists a page of them.
-func (s *Service) Snapshots(ctx context.Context, c Caller, sandbox string, page Page) (*client.SnapshotList, error) {
+func (s *Service) Snapshots(ctx context.Context, c Caller, sandbox, name string, page Page) (*client.SnapshotList, error) {
 	before, limit, err := page.parse()
-	if err := cmp.Or(err, checkText("sandbox", sandbox, maxNameBytes)); err != nil {
+	if err := cmp.Or(err, checkText("sandbox", sandbox, maxNameBytes), checkText("name", name, maxNameBytes)); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.Snapshots(ctx, c.Tenant, sandbox, before, limit+1)
+	rows, err := s.store.Snapshots(ctx, c.Tenant, sandbox, name, before, limit+1)
 	rows, next := paginate(rows, limit, func(b store.Build) int64 { return b.Seq })
 	return &client.SnapshotList{Snapshots: convert(rows, viewSnapshot), Next: next}, err
 }

@@ -65,17 +65,3 @@ func (s *Service) SetPool(ctx context.Context, c Caller, template string, req cl
 	}
 	return s.Pool(ctx, c, template, req.Size)
 }
-
-// Hosts lists the hosts.
-func (s *Service) Hosts(ctx context.Context) (*client.HostList, error) {
-	rows, err := s.store.Hosts(ctx, "")
-	return &client.HostList{Hosts: convert(rows, func(h *store.Host) client.Host {
-		return client.Host{ID: h.ID, Runtime: h.Runtime, Alive: h.Alive, MemoryMiB: h.MemoryMiB, FreeMiB: h.FreeMiB, Sandboxes: h.Sandboxes, Warm: h.Warm}
-	})}, err
-}
-
-// Floor times one durable commit with a NOTIFY there and back.
-func (s *Service) Floor(ctx context.Context) (*client.Floor, error) {
-	took, err := s.store.Floor(ctx)
-	return &client.Floor{Nanoseconds: took.Nanoseconds()}, err
-}

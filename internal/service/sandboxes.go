@@ -36,11 +36,22 @@ func View(s *store.Sandbox) client.Sandbox {
 	return v
 }
 
-func viewOf(row *store.Sandbox, err error) (*client.Sandbox, error) {
-	if err != nil {
-		return nil, err
+// Describe is View with the traffic token, for a caller who may have it.
+func (s *Service) Describe(c Caller, row *store.Sandbox) client.Sandbox {
+	v := View(row)
+	if c.Role >= User {
+		v.TrafficToken = s.Token(TrafficToken, row.ID)
 	}
-	return new(View(row)), nil
+	return v
+}
+
+func (s *Service) described(c Caller) func(*store.Sandbox, error) (*client.Sandbox, error) {
+	return func(row *store.Sandbox, err error) (*client.Sandbox, error) {
+		if err != nil {
+			return nil, err
+		}
+		return new(s.Describe(c, row)), nil
+	}
 }
 
 func checkOnTimeout(action string) error {
@@ -141,7 +152,7 @@ func (s *Service) pastRow(ctx context.Context, c Caller, id string) (*store.Sand
 
 // Get describes a sandbox.
 func (s *Service) Get(ctx context.Context, c Caller, id string) (*client.Sandbox, error) {
-	return viewOf(s.Row(ctx, c, id))
+	return s.described(c)(s.Row(ctx, c, id))
 }
 
 // ListRequest selects sandboxes.
@@ -190,7 +201,7 @@ func (s *Service) Update(ctx context.Context, c Caller, id string, req client.Up
 	if err != nil {
 		return nil, err
 	}
-	return viewOf(s.update(ctx, c, id, update))
+	return s.described(c)(s.update(ctx, c, id, update))
 }
 
 func (s *Service) update(ctx context.Context, c Caller, id string, update store.SandboxUpdate) (*store.Sandbox, error) {

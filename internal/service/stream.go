@@ -30,8 +30,9 @@ func (s *Service) Begin(ctx context.Context, c Caller, id string, req *wire.Requ
 
 // Stream starts a command or attaches to one.
 func (s *Service) Stream(ctx context.Context, c Caller, id string, req *wire.Request) (_ *Stream, err error) {
-	stream := &Stream{after: req.After, open: func(req *wire.Request) (*wire.Call, error) { return s.Begin(ctx, c, id, req, nil) }}
+	stream := &Stream{open: func(req *wire.Request) (*wire.Call, error) { return s.Begin(ctx, c, id, req, nil) }}
 	stream.call, err = s.Begin(ctx, c, id, req, &stream.Started)
+	stream.after = &stream.Started.After
 	return stream, err
 }
 

@@ -147,6 +147,9 @@ func (s *Service) VolumeFiles(ctx context.Context, c Caller, ref string) (*Volum
 	}
 	h := s.reach(row)
 	return &VolumeFiles{row: v, Client: func(req volume.Request) (volume.Reply, error) {
+		if action := map[volume.Op]string{volume.Rename: "write", volume.Mkdir: "write", volume.Change: "write", volume.Clear: "remove"}[req.Op]; action != "" {
+			s.record(Caller{Actor: c.Actor, Tenant: v.Tenant}, "volumefile."+action, v.Name, "ok", cmp.Or(req.To, req.Path))
+		}
 		return host.OnVolume.On(ctx, h, host.Ref{}, host.VolumeCall{ID: v.ID, Limit: v.Limit, Request: req}, nil)
 	}}, nil
 }

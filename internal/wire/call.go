@@ -27,6 +27,8 @@ type Call struct {
 	cancel context.CancelCauseFunc
 	stop   func() bool
 
+	// single is for a call after which the agent closes its connection.
+	single   bool
 	sending  atomic.Bool
 	finished atomic.Bool
 	once     sync.Once
@@ -140,8 +142,10 @@ func (c *Call) Data() io.ReadCloser { return &dataReader{call: c} }
 
 type dataReader struct {
 	call *Call
-	rest []byte
-	err  error
+	// halves ends the stream as soon as the other side has finished sending.
+	halves bool
+	rest   []byte
+	err    error
 }
 
 func (d *dataReader) Read(p []byte) (int, error) {
@@ -151,6 +155,10 @@ func (d *dataReader) Read(p []byte) (int, error) {
 		switch f.Kind {
 		case KindData:
 			d.rest = f.Payload
+		case KindEnd:
+			if d.halves {
+				d.err = io.EOF
+			}
 		case KindResult:
 			d.err = io.EOF
 		}
@@ -172,7 +180,7 @@ func (d *dataReader) Close() error {
 func (c *Call) Close() {
 	c.once.Do(func() {
 		intact := c.stop != nil && c.stop()
-		c.client.release(c, intact && c.finished.Load() && !c.sending.Load())
+		c.client.release(c, intact && !c.single && c.finished.Load() && !c.sending.Load())
 		c.cancel(nil)
 	})
 }

@@ -42,6 +42,7 @@ func (c *Client) OpenWith(ctx context.Context, req *Request, envelope any) (*Cal
 	call := &Call{client: c}
 	call.ctx, call.cancel = context.WithCancelCause(ctx)
 	call.sending.Store(req != nil && req.hasBody())
+	call.single = req != nil && req.Op == OpTunnel
 
 	c.mu.Lock()
 	err := c.closed

@@ -35,27 +35,34 @@ const (
 	OpMount   Op = "mount"   // Path, and To or Port
 	OpDiff    Op = "diff"    // → data: a layer of what has changed since the last one
 	OpUnpack  Op = "unpack"  // a body; for files rather than a layer, Path, Mode and Single
+	OpWatch   Op = "watch"   // Path, and Depth above 1 for the whole tree → a watcher's id
+	OpChanges Op = "changes" // Command: that id; Wait or Close → []Change
+	OpStats   Op = "stats"   // → Stats
 	OpTunnel  Op = "tunnel"  // Port → an event, then data both ways
 )
 
 // Request opens a call. Each operation reads only the fields listed beside it.
 type Request struct {
-	Op       Op        `json:"op"`
-	User     string    `json:"user,omitempty"`
-	Prepare  *Prepare  `json:"prepare,omitempty"`
-	Trust    *Trust    `json:"trust,omitempty"`
-	Exec     *Exec     `json:"exec,omitempty"`
-	Command  string    `json:"command,omitempty"`
-	After    *uint64   `json:"after,omitempty"`
-	Close    bool      `json:"close,omitempty"`
-	Terminal *Terminal `json:"terminal,omitempty"`
-	Signal   int       `json:"signal,omitempty"`
-	Path     string    `json:"path,omitempty"`
-	To       string    `json:"to,omitempty"`
-	Mode     *uint32   `json:"mode,omitempty"`
-	Single   bool      `json:"single,omitempty"`
-	Depth    int       `json:"depth,omitempty"`
-	Port     int       `json:"port,omitempty"`
+	Op      Op       `json:"op"`
+	User    string   `json:"user,omitempty"`
+	Prepare *Prepare `json:"prepare,omitempty"`
+	Trust   *Trust   `json:"trust,omitempty"`
+	Exec    *Exec    `json:"exec,omitempty"`
+	Command string   `json:"command,omitempty"`
+	// PID names a running command when Command is empty. Attaching by it starts at its next output.
+	PID      int               `json:"pid,omitempty"`
+	Wait     bool              `json:"wait,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	After    *uint64           `json:"after,omitempty"`
+	Close    bool              `json:"close,omitempty"`
+	Terminal *Terminal         `json:"terminal,omitempty"`
+	Signal   int               `json:"signal,omitempty"`
+	Path     string            `json:"path,omitempty"`
+	To       string            `json:"to,omitempty"`
+	Mode     *uint32           `json:"mode,omitempty"`
+	Single   bool              `json:"single,omitempty"`
+	Depth    int               `json:"depth,omitempty"`
+	Port     int               `json:"port,omitempty"`
 }
 
 // hasBody reports whether the caller goes on sending after the request.
@@ -116,6 +123,8 @@ type Command struct {
 	User      string            `json:"user,omitempty"`
 	Terminal  bool              `json:"terminal,omitempty"`
 	StartedAt time.Time         `json:"started_at"`
+	// After is the number of the last output before this stream's first.
+	After uint64 `json:"after,omitempty"`
 	// Truncated means that the oldest output was gone when this stream began.
 	Truncated bool  `json:"truncated,omitempty"`
 	Exit      *Exit `json:"exit,omitempty"`
@@ -138,4 +147,23 @@ type Entry struct {
 	Group    string    `json:"group"`
 	Modified time.Time `json:"modified"`
 	Target   string    `json:"target,omitempty"`
+	// Labels are those that the file was uploaded with.
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// Change is something that happened below a watched folder. Kind is create, write, remove, rename or chmod.
+type Change struct {
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+	Entry *Entry `json:"entry,omitempty"`
+}
+
+// Stats is a guest's use of its share, in cores and bytes.
+type Stats struct {
+	Cores       float64 `json:"cores"`
+	MemoryUsed  int64   `json:"memory_used"`
+	MemoryCache int64   `json:"memory_cache"`
+	MemoryTotal int64   `json:"memory_total"`
+	DiskUsed    int64   `json:"disk_used"`
+	DiskTotal   int64   `json:"disk_total"`
 }

@@ -3,12 +3,17 @@ export PATH := $(CURDIR)/bin:$(PATH):/usr/sbin:/sbin
 DATA_DIR ?= /var/lib/hearth
 AS_ROOT := scripts/as-root
 GO := scripts/go
+GO_TEST = $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -vet=off -count=1 -p 1 -timeout 40m
 
-.PHONY: build setup run test test-firecracker lint bench
+.PHONY: build build-race setup run test test-firecracker test-e2b test-fleet lint bench dist
 
 build:
 	scripts/setup go
 	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/...
+
+build-race: setup build
+	scripts/setup fixtures
+	$(GO) build -race -buildvcs=false -o bin/hearth-race ./cmd/hearth
 
 setup:
 	scripts/setup packages go gvisor firecracker
@@ -16,21 +21,33 @@ setup:
 run: setup build
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
-test: setup build
-	scripts/setup fixtures
-	$(GO) build -race -buildvcs=false -o bin/hearth-race ./cmd/hearth
-	$(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -count=1 -p 1 -timeout 30m $(TEST_FLAGS) ./...
+test: build-race
+	$(GO_TEST) $(TEST_FLAGS) ./...
+
+test-e2b: build-race
+	scripts/setup sdks
+	$(AS_ROOT) bin/hearth prefetch code-interpreter-v1 >/dev/null
+	$(GO_TEST) -tags e2b -run TestSDK $(TEST_FLAGS) ./test/e2e
+
+test-fleet: build-race
+	scripts/setup fleet
+	$(GO_TEST) -tags fleet -run TestFleet $(TEST_FLAGS) ./test/e2e
 
 test-firecracker: setup build
-	scripts/setup fixtures
-	CGO_ENABLED=0 $(GO) test -c -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
+	scripts/setup fixtures sdks
+	CGO_ENABLED=0 $(GO) test -c -tags e2b -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
 	$(AS_ROOT) test/firecracker/run $(TEST_FLAGS)
 
 lint:
 	scripts/setup go linters
-	$(GO) vet ./...
-	scripts/go --run golangci-lint run
+	$(GO) --run golangci-lint run
 	shellcheck -x $$(git grep -lE '^#!/(usr/)?bin/(env )?(ba)?sh')
+	bin/linters/bin/ruff check --no-cache
+	PYTHONPATH=bin/linters python3 -m mypy
+	bin/linters/bin/actionlint
 
 bench: setup build
 	$(AS_ROOT) scripts/bench $(BENCH_FLAGS)
+
+dist: setup build
+	scripts/dist

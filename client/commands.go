@@ -52,6 +52,8 @@ type Output struct {
 
 // Stream is a command's output as it happens. Closing it leaves the command running.
 type Stream struct {
+	// Sandbox is set only by CreateAndStart.
+	Sandbox *Sandbox
 	Command Command
 	// Exit is set once Next has returned io.EOF.
 	Exit   Exit
@@ -61,6 +63,11 @@ type Stream struct {
 // Start runs a command and streams its output.
 func (c *Client) Start(ctx context.Context, sandbox string, req CommandRequest) (*Stream, error) {
 	return c.follow(ctx, request{method: "POST", path: path("sandboxes", sandbox, "commands"), json: req}, "")
+}
+
+// CreateAndStart creates a sandbox and streams req.Command, in one round trip.
+func (c *Client) CreateAndStart(ctx context.Context, req CreateRequest) (*Stream, error) {
+	return c.follow(ctx, request{method: "POST", path: path("sandboxes"), json: req}, "")
 }
 
 // Attach streams a command's output after the piece numbered after. With nil it starts at the oldest that is kept.
@@ -80,6 +87,11 @@ func (c *Client) follow(ctx context.Context, r request, lastID string) (*Stream,
 	}
 	s := &Stream{events: events}
 	start, err := events.next()
+	if err == nil && start.name == "sandbox" {
+		if err = json.Unmarshal(start.data, &s.Sandbox); err == nil {
+			start, err = events.next()
+		}
+	}
 	if err == nil {
 		err = json.Unmarshal(start.data, &s.Command)
 	}

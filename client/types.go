@@ -13,10 +13,11 @@ type CreateRequest struct {
 	Env            map[string]string `json:"env,omitempty" doc:"Given to every command, and never returned."`
 	Metadata       map[string]string `json:"metadata,omitempty"`
 	Size
-	Runtime string   `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
-	Ports   Ports    `json:"ports,omitzero"`
-	Network *Network `json:"network,omitempty" doc:"Default: the public internet."`
-	Volumes []Mount  `json:"volumes,omitempty"`
+	Runtime string          `json:"runtime,omitempty" doc:"firecracker or gvisor. Default: any."`
+	Ports   Ports           `json:"ports,omitzero"`
+	Network *Network        `json:"network,omitempty" doc:"Default: the public internet."`
+	Volumes []Mount         `json:"volumes,omitempty"`
+	Command *CommandRequest `json:"command,omitempty" doc:"Run at once, saving a round trip. With Accept: text/event-stream, the reply is a sandbox event and then the command's."`
 
 	// IdempotencyKey makes a retry return the same sandbox. It travels as a header.
 	IdempotencyKey string `json:"-"`
@@ -55,6 +56,7 @@ type Sandbox struct {
 	TrafficToken string            `json:"traffic_token,omitempty" doc:"Opens its ports. Not in listings, and not for viewers."`
 	CreatedAt    time.Time         `json:"created_at"`
 	ExpiresAt    time.Time         `json:"expires_at" doc:"A suspended sandbox does not expire."`
+	Result       *CommandResult    `json:"result,omitempty" doc:"Of the command that the create carried."`
 }
 
 // UpdateRequest changes the fields that are set.

@@ -85,19 +85,24 @@ func viewCommand(c wire.Command) client.Command {
 }
 
 func (a *api) runCommand(r *request, in client.CommandRequest) (*client.CommandResult, error) {
+	return a.run(r, r.Param("id"), in, nil)
+}
+
+// run returns no result if it has made the reply a stream. That begins with created, if it is set.
+func (a *api) run(r *request, id string, in client.CommandRequest, created *client.Sandbox) (*client.CommandResult, error) {
 	req, err := service.ExecRequest(in)
 	if err != nil {
 		return nil, err
 	}
 	if in.Background {
 		var started wire.Command
-		err := a.do(r, req, &started)
+		err := a.Service.Do(r.ctx, r.caller, id, req, &started)
 		return &client.CommandResult{ID: started.ID, PID: started.PID}, err
 	}
 	if strings.Contains(r.Header("Accept"), "text/event-stream") {
-		return nil, a.streamCommand(r, req)
+		return nil, a.streamCommand(r, id, req, created)
 	}
-	call, err := a.Service.Stream(r.ctx, r.caller, r.Param("id"), req)
+	call, err := a.Service.Stream(r.ctx, r.caller, id, req)
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +155,7 @@ func (a *api) attachCommand(r *request, _ none) (*eventStream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, a.streamCommand(r, &wire.Request{Op: wire.OpAttach, Command: r.Param("command"), After: after})
+	return nil, a.streamCommand(r, r.Param("id"), &wire.Request{Op: wire.OpAttach, Command: r.Param("command"), After: after}, nil)
 }
 
 func (r *request) lastEventID() (*uint64, error) {
@@ -165,12 +170,17 @@ func (r *request) lastEventID() (*uint64, error) {
 	return &after, nil
 }
 
-func (a *api) streamCommand(r *request, req *wire.Request) error {
-	call, err := a.Service.Stream(r.ctx, r.caller, r.Param("id"), req)
+func (a *api) streamCommand(r *request, id string, req *wire.Request, created *client.Sandbox) error {
+	call, err := a.Service.Stream(r.ctx, r.caller, id, req)
 	if err != nil {
 		return err
 	}
 	a.events(r, call.Close, func(w io.Writer) error {
+		if created != nil {
+			if err := writeEvent(w, "", "sandbox", created); err != nil {
+				return err
+			}
+		}
 		if err := writeEvent(w, "", "start", viewCommand(call.Started)); err != nil {
 			return err
 		}

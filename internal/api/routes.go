@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"reflect"
 	"slices"
 	"strconv"
@@ -84,14 +85,7 @@ func (a *api) sandboxRoutes() []route {
 	s := a.Service
 	return []route{
 		on("POST /sandboxes", user, created, "createSandbox", "Create a sandbox",
-			typed(func(r *request, in client.CreateRequest) (*client.Sandbox, error) {
-				in.IdempotencyKey = r.Header(idempotencyKey)
-				row, err := s.Create(r.ctx, r.caller, in, nil)
-				if err != nil {
-					return nil, err
-				}
-				return new(s.Describe(r.caller, row)), nil
-			}), idempotencyKey),
+			typed(a.createSandbox), idempotencyKey),
 		on("GET /sandboxes?state&template&metadata&cursor&limit", viewer, ok, "listSandboxes", "List sandboxes, newest first", typed(a.listSandboxes)),
 		on("GET /sandboxes/{id}", viewer, ok, "getSandbox", "Describe a sandbox",
 			typed(func(r *request, _ none) (*client.Sandbox, error) { return s.Get(r.ctx, r.caller, r.Param("id")) })),
@@ -104,6 +98,30 @@ func (a *api) sandboxRoutes() []route {
 		on("GET /sandboxes/{id}/ports/{port}", user, fasthttp.StatusSwitchingProtocols, "dialPort",
 			"With Upgrade: tcp, turn this connection into one to a port in the sandbox", typed(a.dialPort), "Upgrade"),
 	}
+}
+
+func (a *api) createSandbox(r *request, in client.CreateRequest) (*client.Sandbox, error) {
+	if in.IdempotencyKey = r.Header(idempotencyKey); in.Command != nil {
+		if _, err := service.ExecRequest(*in.Command); err != nil || in.IdempotencyKey != "" {
+			return nil, cmp.Or(err, fault.New(fault.Invalid, "a create with a command takes no Idempotency-Key, since a retry would run the command again"))
+		}
+	}
+	row, err := a.Service.Create(r.ctx, r.caller, in, nil)
+	if err != nil {
+		return nil, err
+	}
+	sb := new(a.Service.Describe(r.caller, row))
+	if in.Command == nil {
+		return sb, nil
+	}
+	// The caller never learns of a sandbox whose command failed to run, so it must not stay.
+	if sb.Result, err = a.run(r, sb.ID, *in.Command, sb); err != nil {
+		_ = a.Service.Delete(context.WithoutCancel(r.ctx), r.caller, sb.ID)
+	}
+	if sb.Result == nil {
+		return nil, err
+	}
+	return sb, err
 }
 
 func (a *api) dialPort(r *request, _ none) (*none, error) {

@@ -113,22 +113,37 @@ func (o *execFlags) inNewSandbox(cmd *cobra.Command, c *client.Client, create *c
 	if err != nil {
 		return failed(err)
 	}
-	sb, err := c.Create(cmd.Context(), req)
-	if err != nil {
-		return failed(err)
-	}
-	defer c.Delete(cmd.Context(), sb.ID) //nolint:errcheck // its timeout is the fallback
-	if !cmd.Flags().Changed("timeout") {
-		// Renewed rather than long, so that the sandbox does not much outlive a killed client.
-		ctx, cancel := context.WithCancel(cmd.Context())
-		defer cancel()
-		go func() {
-			for loop.Sleep(ctx, time.Duration(create.timeout)*time.Second/3) {
-				_, _ = c.Update(ctx, sb.ID, client.UpdateRequest{TimeoutSeconds: &create.timeout})
-			}
-		}()
-	}
-	return o.run(cmd, c, sb.ID)
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	var id string
+	defer func() {
+		if id != "" {
+			_ = c.Delete(ctx, id) // its timeout is the fallback
+		}
+	}()
+	return o.follow(cmd, c, func(streamCtx context.Context) (*client.Stream, string, error) {
+		req.Command = &o.req
+		stream, err := c.CreateAndStart(streamCtx, req)
+		if err != nil {
+			return nil, "", err
+		}
+		if id = stream.Sandbox.ID; req.TimeoutSeconds == nil {
+			// Renewed rather than long, so that the sandbox does not much outlive a killed client.
+			go func() {
+				for loop.Sleep(ctx, time.Duration(create.timeout)*time.Second/3) {
+					_, _ = c.Update(ctx, id, client.UpdateRequest{TimeoutSeconds: &create.timeout})
+				}
+			}()
+		}
+		return stream, id, nil
+	})
+}
+
+func (o *execFlags) run(cmd *cobra.Command, c *client.Client, sandbox string) error {
+	return o.follow(cmd, c, func(ctx context.Context) (*client.Stream, string, error) {
+		stream, err := c.Start(ctx, sandbox, o.req)
+		return stream, sandbox, err
+	})
 }
 
 func terminalSize() client.Terminal {
@@ -139,23 +154,22 @@ func terminalSize() client.Terminal {
 	return client.Terminal{Cols: uint16(cols), Rows: uint16(rows)}
 }
 
-// run streams a command, passes input and signals on, and ends with its exit code.
-func (o *execFlags) run(cmd *cobra.Command, c *client.Client, sandbox string) error {
+// follow streams a command, passes input and signals on, and ends with its exit code.
+func (o *execFlags) follow(cmd *cobra.Command, c *client.Client, start func(context.Context) (*client.Stream, string, error)) error {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
 	defer cancel(nil)
-	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGWINCH, syscall.SIGPIPE)
-	defer signal.Stop(signals)
-
 	o.req.OpenStdin = o.interactive
 	if o.tty {
 		o.req.Terminal = new(terminalSize())
 	}
-	stream, err := c.Start(ctx, sandbox, o.req)
+	stream, sandbox, err := start(ctx)
 	if err != nil {
 		return failed(err)
 	}
 	defer stream.Close()
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGWINCH, syscall.SIGPIPE)
+	defer signal.Stop(signals)
 	id := stream.Command.ID
 	if o.tty && o.interactive {
 		if state, err := term.MakeRaw(syscall.Stdin); err == nil {

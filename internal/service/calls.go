@@ -22,10 +22,11 @@ var errSlowCall = fault.New(fault.GuestUnreachable, "the sandbox's agent did not
 
 // ExecRequest translates a command for the agent.
 func ExecRequest(req client.CommandRequest) (*wire.Request, error) {
-	return &wire.Request{Op: wire.OpExec, User: req.User, Exec: &wire.Exec{
+	call := &wire.Request{Op: wire.OpExec, User: req.User, Exec: &wire.Exec{
 		Argv: req.Argv, Shell: req.Shell, Env: req.Env, Cwd: req.Cwd, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
 		Terminal: (*wire.Terminal)(req.Terminal), Timeout: time.Duration(req.TimeoutSeconds * float64(time.Second)), Background: req.Background,
-	}}, checkRange("timeout_seconds", req.TimeoutSeconds, 0, maxTimeout)
+	}}
+	return call, cmp.Or(checkRange("timeout_seconds", req.TimeoutSeconds, 0, maxTimeout), checkCall(call))
 }
 
 // ParseSignal accepts SIGTERM, term or 15.

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"flag"
 	"fmt"
 	"io"
@@ -93,8 +94,11 @@ type node struct {
 	role, dir string
 	url, key  string
 	args      []string
-	cmd       *exec.Cmd
-	exited    chan struct{}
+	tls       *tls.Config
+	// enter, if set, is a command that runs the node elsewhere.
+	enter  []string
+	cmd    *exec.Cmd
+	exited chan struct{}
 }
 
 func freeAddress() string {
@@ -152,7 +156,8 @@ func (n *node) launch(extra ...string) error {
 		return err
 	}
 	defer logFile.Close()
-	cmd, exited := exec.Command(program, slices.Concat(n.args, extra)...), make(chan struct{})
+	argv := slices.Concat(n.enter, []string{program}, n.args, extra)
+	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = logFile, logFile
 	if err := cmd.Start(); err != nil {
 		return err
@@ -163,6 +168,7 @@ func (n *node) launch(extra ...string) error {
 		close(exited)
 	}()
 	probe, _ := client.New(n.url, "")
+	probe.TLS = n.tls
 	defer probe.Close()
 	for deadline := time.Now().Add(15 * time.Minute); probe.Ready(ctx) != nil; { // a first start builds the base image
 		select {

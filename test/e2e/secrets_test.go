@@ -6,9 +6,11 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +25,7 @@ import (
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/ident"
+	"github.com/hearth-sandbox/hearth/internal/sparse"
 )
 
 func withToken(host, prefix string, methods ...string) client.Credential {
@@ -116,7 +119,14 @@ func TestCredentialsStayOutsideTheGuest(t *testing.T) {
 		const control = "known to the guest"
 		b.write("/tmp/control", control)
 		b.suspend()
-		found := func(text, where string) bool { return exec.Command("grep", "-rqaF", text, where).Run() == nil }
+		found := func(text, where string) (seen bool) {
+			_ = filepath.WalkDir(where, func(path string, d fs.DirEntry, err error) error {
+				var data bytes.Buffer
+				seen = seen || err == nil && d.Type().IsRegular() && sparse.Pack(&data, path) == nil && bytes.Contains(data.Bytes(), []byte(text))
+				return nil
+			})
+			return seen
+		}
 		assert.True(t, found(control, b.snapshotDir()))
 		for _, where := range []string{b.snapshotDir(), shared.dir + "/postgres/data", shared.logPath()} {
 			assert.False(t, found(value, where), where)

@@ -64,7 +64,7 @@ func archive(t *testing.T, entries ...entry) *bytes.Buffer {
 // busybox is a root with neither bash nor a C library.
 func busybox(t *testing.T) []entry {
 	all := []entry{plain("bin/busybox", string(must(os.ReadFile(fixture("busybox")))(t)), 0o755), plain("etc/passwd", "root:x:0:0::/root:\napp:x:1234:1234::/app:\n", 0o644)}
-	for _, applet := range strings.Fields("sh cat ls stat id httpd wget echo mkdir rm ln find sleep") {
+	for _, applet := range strings.Fields("sh cat ls stat id httpd wget echo mkdir rm ln find sleep grep chown") {
 		all = append(all, link(tar.TypeSymlink, "bin/"+applet, "busybox"))
 	}
 	return all

@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/api"
+	"github.com/hearth-sandbox/hearth/internal/ident"
+)
+
+// Each line is a route, the status for a viewer of the objects' tenant, the status for an admin of
+// a sibling tenant, and a body. With no key every route gives 401. A sibling's reply never names the objects.
+const access = `
+POST /v1/sandboxes 403 404 {"template":"{snapshot}"}
+GET /v1/sandboxes 200 200
+GET /v1/sandboxes/{id} 200 404
+PATCH /v1/sandboxes/{id} 403 404 {"timeout_seconds":1}
+DELETE /v1/sandboxes/{id} 403 404
+GET /v1/sandboxes/{id}/ports/{port} 403 404
+POST /v1/sandboxes/{id}/commands 403 404 {"shell":"true"}
+GET /v1/sandboxes/{id}/commands 403 404
+GET /v1/sandboxes/{id}/commands/{command}/events 403 404
+POST /v1/sandboxes/{id}/commands/{command}/input 403 404
+POST /v1/sandboxes/{id}/commands/{command}/resize 403 404 {"cols":1,"rows":1}
+POST /v1/sandboxes/{id}/commands/{command}/signal 403 404 {"signal":"9"}
+PUT /v1/sandboxes/{id}/files?path=a 403 404
+GET /v1/sandboxes/{id}/files?path=a 403 404
+DELETE /v1/sandboxes/{id}/files?path=a 403 404
+GET /v1/sandboxes/{id}/files/list?path=a 403 404
+GET /v1/sandboxes/{id}/files/stat?path=a 403 404
+POST /v1/sandboxes/{id}/files/mkdir?path=a 403 404
+POST /v1/sandboxes/{id}/files/move?path=a&to=b 403 404
+PUT /v1/sandboxes/{id}/network 403 404
+GET /v1/sandboxes/{id}/network/log 200 404
+POST /v1/sandboxes/{id}/pause 403 404
+POST /v1/sandboxes/{id}/suspend 403 404
+POST /v1/sandboxes/{id}/resume 403 404
+POST /v1/sandboxes/{id}/fork 403 404
+POST /v1/sandboxes/{id}/snapshots 403 404
+GET /v1/snapshots 200 200
+GET /v1/snapshots/{snapshot} 200 404
+DELETE /v1/snapshots/{snapshot} 403 404
+GET /v1/secrets 200 200
+PUT /v1/secrets/{name} 403 400
+DELETE /v1/secrets/{name} 403 404
+POST /v1/master-key/reseal 403 403
+POST /v1/uploads 403 201
+POST /v1/templates 403 404 {"name":"x","from":"{build}"}
+GET /v1/templates 200 200
+GET /v1/templates/{template} 200 404
+PUT /v1/templates/{template} 403 404 {"target":"{build}"}
+DELETE /v1/templates/{template} 403 404
+GET /v1/builds/{build} 200 404
+GET /v1/builds/{build}/events 200 404
+POST /v1/volumes 403 400
+GET /v1/volumes 200 200
+GET /v1/volumes/{volume} 200 404
+DELETE /v1/volumes/{volume} 403 404
+PUT /v1/volumes/{volume}/files?path=a 403 404
+GET /v1/volumes/{volume}/files?path=a 403 404
+DELETE /v1/volumes/{volume}/files?path=a 403 404
+GET /v1/volumes/{volume}/files/list?path=a 403 404
+GET /v1/tenants 200 200
+GET /v1/tenants/{tenant:*} 200 404
+PUT /v1/tenants/{tenant:*} 403 404
+DELETE /v1/tenants/{tenant:*} 403 404
+POST /v1/keys 403 404 {"tenant":"{tenant:*}","role":"admin"}
+GET /v1/keys 403 200
+DELETE /v1/keys/{key} 403 404
+GET /v1/audit?tenant={tenant:*} 200 404
+GET /v1/audit/export?tenant={tenant:*} 200 404
+GET /v1/usage?tenant={tenant:*} 200 404
+GET /v1/events 400 400
+GET /v1/pools 200 200
+GET /v1/pools/{template} 200 404
+PUT /v1/pools/{template} 403 403
+GET /v1/hosts 403 403
+POST /v1/hosts/{host}/drain 403 403
+DELETE /v1/hosts/{host}/drain 403 403
+POST /v1/bench/floor 403 403
+POST /sandboxes 403 404 {"templateID":"{template}"}
+POST /v2/sandboxes 403 404 {"volumeMounts":[{"name":"{volume}","path":"/v"}]}
+GET /v2/sandboxes 200 200
+POST /sandboxes/{id}/connect 403 404
+POST /v2/sandboxes/{id}/connect 403 404
+GET /sandboxes/{id} 200 404
+DELETE /sandboxes/{id} 403 404
+POST /sandboxes/{id}/timeout 403 404
+POST /sandboxes/{id}/pause 403 404
+PUT /sandboxes/{id}/network 403 404
+PUT /sandboxes/{id}/paused-retention 403 404
+GET /sandboxes/{id}/metrics 200 404
+POST /sandboxes/{id}/fork 403 404
+POST /sandboxes/{id}/snapshots 403 404
+GET /snapshots 200 200
+POST /secrets 403 400
+GET /secrets 200 200
+GET /secrets/{name} 200 404
+POST /secrets/{name} 403 404
+DELETE /secrets/{name} 403 404
+POST /v3/templates 403 400
+GET /templates/{template}/files/{hash} 403 201
+PUT /uploads/{token} 401 401
+POST /v2/templates/{template}/builds/{build} 403 404
+GET /templates/{template}/builds/{build}/status 200 404
+GET /v2/templates 200 200
+GET /v2/templates/{template} 200 404
+GET /templates/aliases/{template} 200 404
+GET /templates/{template}/tags 200 404
+GET /templates/{template}/builds 200 404
+POST /templates/tags 403 404 {"target":"{build}","tags":["x"]}
+DELETE /templates/tags 403 404 {"name":"{template}","tags":["default"]}
+DELETE /templates/{template} 403 404
+POST /volumes 403 400
+GET /volumes 200 200
+GET /volumes/{volume} 403 404
+DELETE /volumes/{volume} 403 404
+GET /volumecontent/{volume}/file 401 401
+PUT /volumecontent/{volume}/file 401 401
+GET /volumecontent/{volume}/dir 401 401
+POST /volumecontent/{volume}/dir 401 401
+GET /volumecontent/{volume}/path 401 401
+PATCH /volumecontent/{volume}/path 401 401
+DELETE /volumecontent/{volume}/path 401 401
+POST /process.Process/Start 401 401
+POST /process.Process/Connect 401 401
+POST /process.Process/List 401 401
+POST /process.Process/SendInput 401 401
+POST /process.Process/StreamInput 401 401
+POST /process.Process/CloseStdin 401 401
+POST /process.Process/SendSignal 401 401
+POST /process.Process/Update 401 401
+POST /filesystem.Filesystem/Stat 401 401
+POST /filesystem.Filesystem/MakeDir 401 401
+POST /filesystem.Filesystem/Move 401 401
+POST /filesystem.Filesystem/Remove 401 401
+POST /filesystem.Filesystem/ListDir 401 401
+POST /filesystem.Filesystem/CreateWatcher 401 401
+POST /filesystem.Filesystem/GetWatcherEvents 401 401
+POST /filesystem.Filesystem/RemoveWatcher 401 401
+POST /filesystem.Filesystem/WatchDir 401 401
+GET /health 401 401
+GET /files 401 401
+POST /files 401 401`
+
+func TestEveryRouteChecksItsCaller(t *testing.T) {
+	top := ident.New()
+	owner, viewer, sibling := shared.as(t, top+"/a", "admin"), shared.as(t, top+"/a", "viewer"), shared.as(t, top+"/ab", "admin")
+	b := owner.sandbox(t, client.CreateRequest{})
+	secret := must(owner.PutSecret(ctx, ident.New(), client.SecretRequest{Value: "v"}))(t)
+	template := ident.New() + "-template"
+	objects := []string{
+		"{id}", b.ID, "{snapshot}", must(owner.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{}))(t).ID, "{name}", secret.Name,
+		"{template}", template, "{build}", owner.mustBuild(t, client.BuildRequest{Name: template, From: "base"}).ID,
+		"{volume}", must(owner.CreateVolume(ctx, client.VolumeRequest{Name: "v"}))(t).ID, "{key}", must(owner.Keys(ctx))(t).Keys[0].ID,
+	}
+	defer owner.DeleteSnapshot(ctx, objects[3]) //nolint:errcheck // only tidying
+	fill := strings.NewReplacer(append(objects, "{tenant:*}", top+"/a", "{host}", b.Host, "{port}", "80", "{command}", "1", "{hash}", "h", "{token}", "t")...).Replace
+
+	// The sibling also shows the token of a sandbox of its own.
+	var theirs struct{ SandboxID, EnvdAccessToken string }
+	_, _, created := sibling.raw(t, "POST", "/sandboxes", "")
+	require.NoError(t, json.Unmarshal([]byte(created), &theirs))
+	defer shared.Delete(ctx, theirs.SandboxID) //nolint:errcheck // only tidying
+
+	var tried []string
+	for line := range strings.Lines(strings.TrimSpace(access)) {
+		f := append(strings.Fields(line), "")
+		tried = append(tried, f[0]+" "+strings.Split(f[1], "?")[0])
+		try := func(key, token string) (string, string) {
+			// An id that is no number ends the endless stream of events before it starts, and after the key has been checked.
+			status, _, body := shared.raw(t, f[0], fill(f[1]), fill(f[4]), "Authorization", "Bearer "+key, "X-API-Key", key,
+				"E2b-Sandbox-Id", b.ID, "X-Access-Token", token, "Last-Event-ID", map[bool]string{true: "x"}[f[1] == "/v1/events"])
+			return fmt.Sprint(status), body
+		}
+		status, _ := try("", "")
+		assert.Equal(t, "401", status, line)
+		status, body := try(viewer.key, "")
+		assert.Equal(t, f[2], status, line+body)
+		assert.NotRegexp(t, regexp.MustCompile(`\.[0-9a-f]{40}`), body, "a viewer gets no token: "+line)
+		status, body = try(sibling.key, theirs.EnvdAccessToken)
+		assert.Equal(t, f[3], status, line+body)
+		for i := 1; i < len(objects) && status < "300"; i += 2 {
+			assert.NotContains(t, body, objects[i], line)
+		}
+	}
+	assert.ElementsMatch(t, api.Patterns(), tried, "every route must be in the table")
+	assert.Equal(t, "untouched", b.sh("echo untouched"))
+}

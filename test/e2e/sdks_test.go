@@ -1,0 +1,74 @@
+//go:build e2b
+
+package e2e
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// withSDKs sets up what the SDK suites expect, and returns a way to run a script with `hearth env` as its only configuration.
+func withSDKs(t *testing.T) func(script string) string {
+	putToken(t)
+	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	startOrigin(t, otherIP, originCA, nil)
+	startOrigin(t, cdnIP, originCA, func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/v2") {
+			images.ServeHTTP(w, r)
+		} else {
+			echoAuthorization(w, r)
+		}
+	})
+	img := image(t, v1.Config{}, append(busybox(t), plain("bin/bash", "#!/bin/sh\nexec /bin/sh \"$@\"\n", 0o755)))
+	require.NoError(t, remote.Write(must(name.ParseReference(cdnIP+":80/busybox:1", name.Insecure))(t), img, remote.WithTransport(&http.Transport{})))
+	return func(script string) string {
+		cmd := exec.Command("bash", "-ec", shared.cli(t, "env")+script)
+		cmd.Dir, cmd.Env = filepath.Join(binDir, "../test/e2b"), []string{
+			"PATH=" + binDir + "/sdks/bin:" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "SDKS=" + binDir + "/sdks", "PYTHONDONTWRITEBYTECODE=1",
+			"E2E_EMULATED=" + scaled("", "1"), "GOFLAGS=-buildvcs=false",
+		}
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		t.Log(tail(string(out), 200))
+		return string(out)
+	}
+}
+
+const pytest = " python3 -m pytest -q -p no:cacheprovider --tb=short "
+
+func TestSDKOldPython(t *testing.T) { withSDKs(t)("PYTHONPATH=$SDKS/old" + pytest) }
+
+func TestSDKNewPython(t *testing.T) {
+	slow(t)
+	withSDKs(t)("PYTHONPATH=$SDKS/new" + pytest)
+}
+
+func TestSDKInterpreter(t *testing.T) {
+	slow(t)
+	withSDKs(t)("PYTHONPATH=$SDKS/new" + pytest + "interpreter.py")
+}
+
+func TestSDKJavaScriptAndExamples(t *testing.T) {
+	if emulated {
+		t.Skip("NOT RUN: the emulated host has neither Node nor Go")
+	}
+	run := withSDKs(t)
+	const node = "(cd $SDKS; node --input-type=module) < "
+	run(node + "sdk.test.js")
+	for _, example := range []string{node + "../../examples/e2b_js.mjs", "PYTHONPATH=$SDKS/new python3 ../../examples/e2b_python.py", "sh ../../examples/curl.sh", "go run ../../examples/go"} {
+		assert.Equal(t, "42\n", run(example))
+	}
+}

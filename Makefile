@@ -5,7 +5,7 @@ AS_ROOT := scripts/as-root
 GO := scripts/go
 GO_TEST = $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -vet=off -count=1 -p 1 -timeout 40m
 
-.PHONY: build build-race setup run test test-firecracker test-e2b test-fleet lint bench dist
+.PHONY: build build-race setup run test test-firecracker test-e2b test-fleet lint bench bench-database dist
 
 build:
 	scripts/setup go
@@ -48,6 +48,9 @@ lint:
 
 bench: setup build
 	$(AS_ROOT) scripts/bench $(BENCH_FLAGS)
+
+bench-database: build
+	$(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -p 1 -run '^$$' -bench . -benchtime 1x ./placement ./store
 
 dist: setup build
 	scripts/dist

@@ -138,6 +138,12 @@ func (p *Placer) observe(phase string, since time.Time) {
 }
 
 func (p *Placer) place(ctx context.Context, claim store.Claim) (_ *store.Sandbox, result string, _ error) {
+	// A listener that was only dropped is back within this time. Otherwise the database is down, and waiting for it helps nobody.
+	for start := time.Now(); !p.store.Listening(); {
+		if time.Since(start) > 500*time.Millisecond || !loop.Sleep(ctx, 10*time.Millisecond) {
+			return nil, "", fault.New(fault.Unavailable, "the database is unavailable")
+		}
+	}
 	want := claim.Sandbox
 	var fullSince time.Time
 	for failures, pause := 0, 5*time.Millisecond; ; {

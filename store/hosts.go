@@ -65,6 +65,12 @@ func (s *Store) Holdings(ctx context.Context, host string) ([]Holding, error) {
 		UNION ALL SELECT id, 1, 0, '' FROM warm WHERE host = $1`, host)
 }
 
+// GivenUp lists the sandboxes that were declared lost because their host was silent.
+func (s *Store) GivenUp(ctx context.Context, host string) ([]Holding, error) {
+	return query(ctx, s.db, pgx.RowToStructByPos[Holding], `SELECT id, generation, revision, state FROM sandboxes
+		WHERE deleted_at IS NULL AND host = $1 AND state = 'lost' AND reason = 'host_died'`, host)
+}
+
 // Held returns the rows of the sandboxes on a host, or only of those whose time is up.
 func (s *Store) Held(ctx context.Context, host string, expiredOnly bool) ([]Sandbox, error) {
 	return query(ctx, s.db, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes s

@@ -69,6 +69,9 @@ func (s *Store) LoseDeadHosts(ctx context.Context, timeout time.Duration) error 
 			if err := failBuilds(ctx, tx, hosts[i], "its host died"); err != nil {
 				return err
 			}
+			if err := exec(ctx, tx, `SELECT pg_notify('hearth', $1)`, string(Dead)+" "+hosts[i]); err != nil {
+				return err
+			}
 			return exec(ctx, tx, `WITH offers AS (DELETE FROM warm WHERE host = $1)
 				SELECT FROM sandboxes s, end_sandbox(s.id, $2, CASE WHEN s.state IN ('running', 'paused') THEN 'sandbox.lose' ELSE 'sandbox.abandon' END,
 					CASE s.state WHEN 'creating' THEN 'deleted' WHEN 'resuming' THEN 'suspended' ELSE 'lost' END,

@@ -254,6 +254,11 @@ func (j *job) copy(ctx context.Context, s Step) error {
 		to += "/"
 	}
 	req := &wire.Request{Op: wire.OpUnpack, Path: j.absolute(to), User: cmp.Or(s.User, "root")}
+	if j.Escape == 0 { // not a Dockerfile, so as an upload by the present user would go
+		if req.User, req.To = cmp.Or(s.User, j.setup.User, "root"), cmp.Or(j.setup.User, "root"); j.setup.Workdir == "" {
+			req.Path = to
+		}
+	}
 	if s.Mode != "" {
 		mode, err := strconv.ParseUint(s.Mode, 8, 12)
 		if req.Mode = new(uint32(mode)); err != nil {

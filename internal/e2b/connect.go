@@ -176,9 +176,10 @@ func (r *request) user() string {
 	return name
 }
 
+// timeout ends a little early, because the SDKs run the same clock and one of them fails untidily if its own wins.
 func (r *request) timeout() time.Duration {
 	ms, _ := strconv.ParseUint(r.Header("Connect-Timeout-Ms"), 10, 40)
-	return time.Duration(ms) * time.Millisecond
+	return time.Duration(ms-min(ms/10, 200)) * time.Millisecond
 }
 
 var errDeadline = fault.New(deadlineExceeded, "the request's timeout has passed")

@@ -36,14 +36,16 @@ func unpack(req *wire.Request, body io.Reader) error {
 	if req.Path == "" {
 		return layer.Apply(body, layer.Options{})
 	}
-	who, err := readAccounts().lookup(req.User)
-	if err != nil {
+	db := readAccounts()
+	who, err := db.lookup(req.User)
+	resident, homeErr := db.lookup(cmp.Or(req.To, "root"))
+	if err := cmp.Or(err, homeErr); err != nil {
 		return err
 	}
 	if _, numeric := parseID(req.User); numeric {
 		who.gid = who.uid
 	}
-	dir, rename := path.Clean(req.Path), ""
+	dir, rename := resident.resolve(req.Path), ""
 	if info, err := os.Stat(dir); req.Single && !strings.HasSuffix(req.Path, "/") && (err != nil || !info.IsDir()) {
 		dir, rename = path.Split(dir)
 	}

@@ -155,6 +155,14 @@ func (h *Host) markLost(ctx context.Context, id string, generation int, reason s
 	}
 }
 
+// Disown is how an API node tells a host that cannot reach the database what it no longer owns.
+var Disown = define("disown", func(h *Host, _ context.Context, _ Ref, ended []store.Holding, _ io.Reader) (None, error) {
+	for _, sb := range ended {
+		h.Ended(sb.ID, sb.Generation)
+	}
+	return None{}, nil
+})
+
 // Ended tells the host that a sandbox has left it, up to that generation. Calls to it fail from now on.
 func (h *Host) Ended(id string, generation int) {
 	h.mu.Lock()

@@ -47,14 +47,14 @@ func Main(m *testing.M) {
 type DB struct{ URL string }
 
 // New creates a database.
-func New(t *testing.T) DB {
+func New(t testing.TB) DB {
 	name := "test_" + ident.New()
 	DB{server.URL()}.SQL(t, "CREATE DATABASE "+name)
 	return DB{strings.Replace(server.URL(), "/postgres?", "/"+name+"?", 1)}
 }
 
 // SQL runs a statement, and scans its one row if into is given.
-func (db DB) SQL(t *testing.T, statement string, into ...any) {
+func (db DB) SQL(t testing.TB, statement string, into ...any) {
 	t.Helper()
 	ctx := context.Background()
 	conn, err := pgx.Connect(ctx, db.URL)
@@ -69,7 +69,7 @@ func (db DB) SQL(t *testing.T, statement string, into ...any) {
 }
 
 // Open returns a store that is listening, for the host of that name if there is one.
-func (db DB) Open(t *testing.T, host string) *store.Store {
+func (db DB) Open(t testing.TB, host string) *store.Store {
 	t.Helper()
 	st, err := store.Open(t.Context(), db.URL, slog.Default())
 	require.NoError(t, err)
@@ -83,7 +83,7 @@ func (db DB) Open(t *testing.T, host string) *store.Store {
 }
 
 // Background runs fn until the test ends.
-func Background(t *testing.T, fn func(context.Context)) {
+func Background(t testing.TB, fn func(context.Context)) {
 	var wg sync.WaitGroup
 	wg.Go(func() { fn(t.Context()) })
 	t.Cleanup(wg.Wait)

@@ -174,7 +174,7 @@ func (s *Server) spawn() (chan error, error) {
 	}
 	defer log.Close()
 	cmd := s.command("postgres", "-D", s.data(), "-k", s.home(),
-		"-c", "listen_addresses=", "-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "jit=off",
+		"-c", "listen_addresses=", "-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "jit=off", "-c", "max_connections=300",
 		"-c", "log_checkpoints=off", "-c", "log_error_verbosity=terse") // an error's detail can quote a sandbox's env
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {

@@ -60,6 +60,27 @@ func (r *router) ended(row *store.Sandbox) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.routes, row.ID)
+	if remote := r.hosts[row.Host]; remote != nil {
+		go disown(remote, []store.Holding{{ID: row.ID, Generation: row.Generation}})
+	}
+}
+
+// disown may fail; the host then learns from the database.
+func disown(h Host, ended []store.Holding) {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_ = host.Disown.Do(ctx, h, host.Ref{}, ended)
+}
+
+// hostDied stops guessing at a host, and tells it what it has lost in case only the database cannot reach it.
+func (s *Service) hostDied(id string) {
+	s.router.mu.Lock()
+	delete(s.router.hosts, id)
+	s.router.mu.Unlock()
+	rows, _ := s.store.Hosts(s.serving, id)
+	if lost, _ := s.store.GivenUp(s.serving, id); len(rows) == 1 {
+		disown(s.cfg.Remote(rows[0]), lost)
+	}
 }
 
 // guess returns the host that probably has the sandbox, or nil.

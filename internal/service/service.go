@@ -81,6 +81,11 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 			s.kickCatalog.Raise()
 		})
 	}
+	s.store.On(store.Dead, func(hosts []string) {
+		for _, id := range hosts {
+			go s.hostDied(id)
+		}
+	})
 	return s, s.reload(ctx)
 }
 

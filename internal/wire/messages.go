@@ -34,7 +34,7 @@ const (
 	OpRemove  Op = "remove"  // Path
 	OpMount   Op = "mount"   // Path, and To or Port
 	OpDiff    Op = "diff"    // → data: a layer of what has changed since the last one
-	OpUnpack  Op = "unpack"  // a body; for files rather than a layer, Path, Mode and Single
+	OpUnpack  Op = "unpack"  // a body; for files rather than a layer, Path (relative to the home of the user To), Mode and Single
 	OpWatch   Op = "watch"   // Path, and Depth above 1 for the whole tree → a watcher's id
 	OpChanges Op = "changes" // Command: that id; Wait or Close → []Change
 	OpStats   Op = "stats"   // → Stats

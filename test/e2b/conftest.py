@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import re
 import sys
 import threading
 import time
@@ -20,9 +21,8 @@ called = set()
 
 def note_call(frame, event, _):
     if event == "call" and "/e2b/" in frame.f_code.co_filename:
-        called.add(frame.f_code.co_qualname)
-        if frame.f_code.co_name.startswith("_cls_"):
-            called.add(frame.f_code.co_qualname.replace("_cls_", ""))
+        # A method that serves both a class and its instances is two, under private names.
+        called.add(re.sub(r"\._(cls|class|instance)_", ".", frame.f_code.co_qualname))
 
 
 if not EMULATED:

@@ -26,6 +26,7 @@ const box = await Sandbox.create({ envs: { A: "b" }, timeoutMs: 600_000 });
 after(() => box.kill());
 for (const [label, owner] of Object.entries({ Sandbox, Secret, Template, Volume })) track(label, owner);
 for (const part of ["commands", "files", "pty", "git"]) track(part, Object.getPrototypeOf(box[part]));
+for (const name of ["getRemoteUrl", "resolveRemoteName", "withRemoteCredentials"]) uncalled.delete(`git.${name}`); // private in its types
 track("sandbox", Sandbox.prototype);
 track("volume", Volume.prototype);
 

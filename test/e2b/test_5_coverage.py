@@ -14,6 +14,6 @@ if not EMULATED:
             classes += [getattr(e2b, prefix + name) for prefix in ("", "Async") if hasattr(e2b, prefix + name)]
         missed = []
         for cls in classes:
-            seen = {q.split(".")[1] for q in called if "." in q and q.split(".")[0] in [base.__name__ for base in cls.__mro__]}
+            seen = {q.split(".")[1] for q in called.copy() if "." in q and q.split(".")[0] in [base.__name__ for base in cls.__mro__]}
             missed += [f"{cls.__name__}.{n}" for n, _ in inspect.getmembers(cls, callable) if not n.startswith("_") and n not in seen]
         assert not missed

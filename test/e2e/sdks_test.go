@@ -38,7 +38,7 @@ func withSDKs(t *testing.T) func(script string) string {
 		cmd := exec.Command("bash", "-ec", shared.cli(t, "env")+script)
 		cmd.Dir, cmd.Env = filepath.Join(binDir, "../test/e2b"), []string{
 			"PATH=" + binDir + "/sdks/bin:" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "SDKS=" + binDir + "/sdks", "PYTHONDONTWRITEBYTECODE=1",
-			"E2E_EMULATED=" + scaled("", "1"), "GOFLAGS=-buildvcs=false",
+			"E2E_EMULATED=" + scaled("", "1"), "GOFLAGS=-buildvcs=false -trimpath", "GOTOOLCHAIN=" + os.Getenv("GOTOOLCHAIN"), "CGO_ENABLED=0", "E2B_MAX_CONNECTIONS=2000",
 		}
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
@@ -47,7 +47,7 @@ func withSDKs(t *testing.T) func(script string) string {
 	}
 }
 
-const pytest = " python3 -m pytest -q -p no:cacheprovider --tb=short "
+const pytest = " python3 -m pytest -q -p no:cacheprovider --tb=short -x "
 
 func TestSDKOldPython(t *testing.T) { withSDKs(t)("PYTHONPATH=$SDKS/old" + pytest) }
 

@@ -1,0 +1,333 @@
+//go:build fleet
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/apikey"
+	"github.com/hearth-sandbox/hearth/internal/ident"
+	"github.com/hearth-sandbox/hearth/internal/pgtest"
+	"github.com/hearth-sandbox/hearth/internal/postgres"
+	"github.com/hearth-sandbox/hearth/internal/testnet"
+	"github.com/hearth-sandbox/hearth/internal/wire"
+	"github.com/hearth-sandbox/hearth/snapshot"
+)
+
+const (
+	bridgeIP    = "10.88.0.1"
+	objectStore = "http://" + bridgeIP + ":8333/hearth"
+)
+
+func shell(t *testing.T, script string) string {
+	t.Helper()
+	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir, cmd.Env = binDir+"/..", append(os.Environ(), "PATH="+binDir+"/fleet:"+binDir+":"+os.Getenv("PATH"))
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s\n%s", script, out)
+	return string(out)
+}
+
+// daemon runs one of the fleet's outside programs until the test ends or stop is called.
+func daemon(t *testing.T, program string, args ...string) (stop func()) {
+	cmd := exec.Command(binDir+"/fleet/"+program, args...)
+	require.NoError(t, cmd.Start())
+	stop = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	t.Cleanup(stop)
+	return stop
+}
+
+type fleet struct {
+	t           *testing.T
+	postgres    *postgres.Server
+	db          pgtest.DB
+	apis, hosts []*node
+	s3Dir       string
+	stopS3      func()
+}
+
+func (f *fleet) startS3() {
+	f.stopS3 = daemon(f.t, "weed", "mini", "-dir="+f.s3Dir, "-ip="+bridgeIP, "-master.telemetry=false", "-admin.ui=false", "-webdav=false", "-master.volumeSizeLimitMB=1024")
+	eventually(f.t, "S3 stores an object", func() bool {
+		status := 0
+		for _, path := range []string{"", "/probe"} {
+			if resp, err := (&http.Client{Timeout: 3 * time.Second}).Do(must(http.NewRequest("PUT", objectStore+path, strings.NewReader(strings.Repeat("x", len(path)*1000))))(f.t)); err == nil {
+				status, _ = resp.StatusCode, resp.Body.Close()
+			}
+		}
+		return status == 200
+	})
+}
+
+// startFleet gives each node a network namespace of its own on one bridge, where Postgres and S3 listen.
+func startFleet(t *testing.T) *fleet {
+	shared.setPool(t, 0, 0)
+	shell(t, "ip link add fleet type bridge; ip addr add "+bridgeIP+"/24 dev fleet; ip link set fleet up")
+	dir := must(os.MkdirTemp("/var/tmp", "hearth-fleet"))(t)
+	require.NoError(t, os.Chmod(dir, 0o711))
+	f := &fleet{t: t, s3Dir: t.TempDir(), postgres: &postgres.Server{Dir: dir + "/data", RunDir: dir, Log: slog.Default()}}
+	require.NoError(t, f.postgres.Start(ctx))
+	t.Cleanup(func() { require.NoError(t, f.postgres.Stop()); _ = os.RemoveAll(dir) })
+	f.db = pgtest.DB{URL: f.postgres.URL()}
+	serveTCP(t, bridgeIP+":5432", func(c net.Conn) {
+		if server, err := net.Dial("unix", dir+"/postgres/.s.PGSQL.5432"); err == nil {
+			wire.Join(c.(*net.TCPConn), server.(*net.UnixConn))
+		}
+	})
+	dns := must(testnet.StartResolver(bridgeIP + ":0"))(t)
+	t.Cleanup(dns.Close)
+	dns.Set("*.cdn.test", "A", cdnIP)
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	f.startS3()
+
+	key := apikey.New()
+	for i, role := range []string{"api", "api", "host", "host", "host"} {
+		name, ip := "hearth-"+ident.New(), fmt.Sprint("10.88.0.", 10+i)
+		shell(t, fmt.Sprintf(`ip netns add %[1]s; ip link add node%[2]d master fleet up type veth peer eth0 netns %[1]s; ip link set node%[2]d up
+			ip -n %[1]s -batch - <<<$'addr add %[3]s/24 dev eth0\nlink set eth0 up\nlink set lo up\nroute add default via %[4]s'`, name, i, ip, bridgeIP))
+		t.Cleanup(func() { shell(t, "ip netns delete "+name) })
+		n := newNode(role, fmt.Sprint("fleet", i), "--listen", ip+":7070", "--database-url=postgres://hearth@"+bridgeIP+"/postgres?sslmode=disable")
+		n.url, n.enter = "http://"+ip+":7070", []string{"nsenter", "--net=/run/netns/" + name}
+		if role == "api" {
+			n.args, f.apis = append(n.args, "--admin-key", key, "--host-timeout=3s", "--pool-min=1", "--pool-max=1"), append(f.apis, n)
+			continue
+		}
+		n.args = append(n.args, "--peer-listen", ip+":7071", "--object-store", objectStore, "--object-store-region=us-east-1", "--volume-dir", dir+"/volumes", "--egress-resolver", dns.Address)
+		f.hosts = append(f.hosts, n)
+	}
+	for _, n := range slices.Concat(f.hosts, f.apis) {
+		n.start(t)
+	}
+	return f
+}
+
+func (f *fleet) idOf(n *node) string {
+	hosts := must(f.apis[0].Hosts(ctx))(f.t).Hosts
+	return hosts[slices.IndexFunc(hosts, func(h client.Host) bool { return strings.HasPrefix(n.url, "http://"+strings.TrimSuffix(h.Address, "1")) })].ID
+}
+
+// on returns a sandbox on that host.
+func (f *fleet) on(n *node, req client.CreateRequest) (b box) {
+	eventually(f.t, "a sandbox lands on the host", func() bool {
+		if b = f.apis[0].sandbox(f.t, req); b.Host != f.idOf(n) {
+			require.NoError(f.t, f.apis[0].Delete(ctx, b.ID))
+			time.Sleep(200 * time.Millisecond)
+		}
+		return b.Host == f.idOf(n)
+	})
+	return b
+}
+
+func (f *fleet) recovers(fault string) {
+	start := time.Now()
+	for _, api := range f.apis {
+		eventually(f.t, "creates recover", func() bool {
+			sb, err := api.Create(ctx, client.CreateRequest{Command: &client.CommandRequest{Argv: []string{"true"}}})
+			return err == nil && api.Delete(ctx, sb.ID) == nil
+		})
+	}
+	f.t.Logf("after %s, creates worked through both API nodes within %s", fault, time.Since(start).Round(time.Millisecond))
+	assert.Less(f.t, time.Since(start), 5*time.Second, fault)
+}
+
+// load keeps one sandbox at a time going through suspends and resumes, and checks that it never goes back in time or changes hands.
+func (f *fleet) load(running context.Context, worker int, apis []*client.Client) (cycles int) {
+	random, owner := rand.New(rand.NewPCG(uint64(worker), 7)), ident.New()
+	try := func(fn func(context.Context, *client.Client) error) error {
+		bounded, cancel := context.WithTimeout(ctx, 15*time.Second)
+		defer cancel()
+		return fn(bounded, apis[random.IntN(2)])
+	}
+	for running.Err() == nil {
+		var sb *client.Sandbox
+		if try(func(ctx context.Context, c *client.Client) (err error) {
+			sb, err = c.Create(ctx, client.CreateRequest{
+				TimeoutSeconds: new(3600), Env: map[string]string{"OWNER": owner}, Volumes: []client.Mount{{Name: "ticks", Path: "/v"}},
+				Command: &client.CommandRequest{Background: true, Shell: `exec 3<> <(:); while :; do echo $((n += 1)) >> /v/$HOSTNAME; read -t 0.3 -u 3; done`},
+			})
+			return err
+		}) != nil {
+			time.Sleep(200 * time.Millisecond)
+			continue
+		}
+		for written, stored := 0, false; running.Err() == nil; time.Sleep(500 * time.Millisecond) {
+			err := try(func(ctx context.Context, c *client.Client) error {
+				if _, err := c.Resume(ctx, sb.ID, client.ResumeRequest{}); err != nil {
+					return err
+				}
+				stored = false
+				result, err := c.Run(ctx, sb.ID, client.CommandRequest{Shell: "echo $OWNER >> log; sort -u log; wc -l < log"})
+				if err != nil {
+					return err
+				}
+				fields := strings.Fields(result.Stdout)
+				lines, _ := strconv.Atoi(fields[1])
+				assert.True(f.t, fields[0] == owner && lines > written, "sandbox %s says %q after %d writes", sb.ID, result.Stdout, written)
+				written = lines
+				time.Sleep(500 * time.Millisecond)
+				if _, err = c.Suspend(ctx, sb.ID); err == nil {
+					stored, cycles = true, cycles+1
+				}
+				return err
+			})
+			if stored = stored && (err == nil || client.IsCode(err, "sandbox_not_running")); err != nil && strings.Contains(err.Error(), "is lost") {
+				assert.False(f.t, stored, "an acknowledged suspend was lost")
+				break
+			}
+			assert.False(f.t, client.IsCode(err, "snapshot_unusable") || client.IsCode(err, "sandbox_not_found"), err)
+		}
+	}
+	return cycles
+}
+
+func TestFleetSurvivesFaults(t *testing.T) {
+	startOrigin(t, cdnIP, originCA, nil)
+	f := startFleet(t)
+	api := f.apis[0]
+
+	traveller := f.on(f.hosts[0], client.CreateRequest{Network: new(allowing("good.cdn.test"))})
+	traveller.startCounter()
+	traveller.write("file", "came along")
+	assert.Contains(t, api.cli(t, "host", "drain", traveller.Host), "Moved 1 sandboxes")
+	assert.NotEqual(t, traveller.Host, must(api.Get(ctx, traveller.ID))(t).Host)
+	traveller.n = f.apis[1]
+	assert.Equal(t, []any{2, "came along"}, []any{traveller.count(), traveller.read("file")})
+	assert.Contains(t, traveller.curl("https://good.cdn.test https://bad.cdn.test"), good+"Hearth refused")
+	traveller.suspend()
+	api.cli(t, "host", "undrain", traveller.Host)
+	api.mustBuild(t, client.BuildRequest{Name: "everywhere", Dockerfile: "FROM scratch\nCOPY . /", Context: must(api.Upload(ctx, archive(t, busybox(t)...)))(t).ID})
+	must(api.SetPool(ctx, "everywhere", client.PoolRequest{Min: 1}))(t)
+	eventually(t, "every host warms a template that one built", func() bool { return must(api.Pool(ctx, "everywhere", client.Size{}))(t).Ready == 3 })
+	require.NoError(t, api.DeleteTemplate(ctx, "everywhere"))
+
+	must(api.CreateVolume(ctx, client.VolumeRequest{Name: "ticks"}))(t)
+	running, stop := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer stop()
+	for worker := range 2 {
+		clients := []*client.Client{f.apis[0].Client, f.apis[1].Client}
+		workers.Go(func() { assert.Greater(t, f.load(running, worker, clients), 3) })
+	}
+
+	f.apis[1].stop(t, syscall.SIGKILL)
+	require.NoError(t, f.apis[1].launch())
+	f.recovers("an API node was killed")
+
+	killed, cut := f.on(f.hosts[1], client.CreateRequest{}), f.on(f.hosts[2], client.CreateRequest{})
+	f.hosts[1].stop(t, syscall.SIGKILL)
+	shell(t, "ip link set node4 down")
+	for _, b := range []box{killed, cut} {
+		eventually(t, "a silent host's sandbox is lost", func() bool { return b.state() == "lost" })
+		assert.Equal(t, "sandbox.lose", must(api.Audit(ctx, client.AuditOptions{Target: b.ID}))(t).Entries[0].Action)
+	}
+	f.recovers("one host was killed and another cut off")
+	require.NotEmpty(t, processes(cut.ID), "a host that is cut off cannot know")
+	shell(t, "ip link set node4 up")
+	require.NoError(t, f.hosts[1].launch())
+	eventually(t, "both destroy what they lost", func() bool { return len(processes(cut.ID))+len(processes(killed.ID)) == 0 })
+	assert.Equal(t, "lost", cut.state())
+	f.recovers("both came back")
+
+	steady := f.on(f.hosts[0], client.CreateRequest{})
+	s := steady.start(client.CommandRequest{Argv: []string{"cat"}, OpenStdin: true})
+	require.NoError(t, f.postgres.Stop())
+	start := time.Now()
+	refused(t, "unavailable", second(api.Create(ctx, client.CreateRequest{})))
+	assert.Less(t, time.Since(start), 2*time.Second, "a create fails fast")
+	time.Sleep(15 * time.Second) // longer than a lease and the hosts' timeout together
+	require.NoError(t, api.Input(ctx, steady.ID, s.Command.ID, strings.NewReader("still here"), false))
+	readUntil(t, s, "still here")
+	require.NoError(t, f.postgres.Start(ctx))
+	f.recovers("Postgres was down")
+
+	f.db.SQL(t, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'LISTEN%' OR query = '-- ping'`)
+	f.recovers("the LISTEN connections were dropped")
+
+	f.stopS3()
+	refused(t, "unavailable", second(api.Suspend(ctx, steady.ID)))
+	assert.Equal(t, "unharmed", steady.sh("echo unharmed"))
+	f.startS3()
+	f.recovers("S3 was down")
+	assert.Equal(t, "running", steady.state(), "no outage of Postgres makes a host dead")
+	stop()
+	workers.Wait()
+
+	traveller.resume()
+	assert.Equal(t, 3, traveller.count())
+	// Each guest has been counting into a shared volume. The count may step back only where a resume was given up.
+	for _, file := range must(api.ReadVolumeDir(ctx, "ticks", "/", 1))(t).Files {
+		last, back := 0, 0
+		for field := range strings.FieldsSeq(api.readVolume(t, "ticks", file.Path)) {
+			n := must(strconv.Atoi(field))(t)
+			if n <= last {
+				back++
+			}
+			last = n
+		}
+		assert.LessOrEqual(t, back, len(must(api.Audit(ctx, client.AuditOptions{Target: file.Path[1:], Action: "sandbox.abandon"}))(t).Entries), "%s ran twice", file.Path)
+	}
+	for _, sb := range must(api.List(ctx, client.ListOptions{}))(t).Sandboxes {
+		require.NoError(t, api.Delete(ctx, sb.ID))
+	}
+	require.NoError(t, api.DeleteVolume(ctx, "ticks"))
+	eventually(t, "nothing has leaked", func() bool {
+		return must(api.Tenant(ctx, ""))(t).Use == client.Use{} &&
+			!slices.ContainsFunc(f.hosts, func(n *node) bool { return len(n.instances()) != 1 || len(n.savedStates()) > 0 })
+	})
+	stored, bucket := 0, must(snapshot.OpenBucket(objectStore, "us-east-1"))(t)
+	for range 2 {
+		stored = -stored
+		require.NoError(t, bucket.Collect(ctx, time.Now().Add(24*time.Hour), func(_ context.Context, names []string) ([]string, error) {
+			stored += len(names)
+			return names, nil
+		}))
+	}
+	assert.Less(t, stored, -5, "the first pass finds many artifacts, and the second none")
+}
+
+func TestFleetDeploymentsAreValid(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, "openssl genrsa -out "+dir+"/key 2048; echo 'token,admin,1,system:masters' > "+dir+"/tokens")
+	daemon(t, "etcd", "--data-dir", dir+"/etcd", "--unsafe-no-fsync")
+	daemon(t, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir", dir, "--bind-address=127.0.0.1", "--advertise-address="+privateIP,
+		"--token-auth-file", dir+"/tokens", "--service-account-key-file", dir+"/key", "--service-account-signing-key-file", dir+"/key",
+		"--service-account-issuer=test", "--service-cluster-ip-range=10.96.0.0/24", "--allow-privileged")
+	kubectl := "kubectl --kubeconfig /dev/null --cache-dir " + dir + " --server https://127.0.0.1:6443 --insecure-skip-tls-verify --token token "
+	eventually(t, "the API server is ready", func() bool { return shell(t, kubectl+"get --raw /readyz 2>/dev/null || true") == "ok" })
+	// The real definition is the Prometheus operator's, so a ServiceMonitor's own fields are not checked here.
+	shell(t, kubectl+`create -f - <<<'{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
+		"spec": {"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"plural": "servicemonitors", "kind": "ServiceMonitor"}, "versions": [{"name": "v1",
+		"served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}'
+		`+kubectl+"wait --for condition=established crd --all")
+	applied := shell(t, "helm lint deploy/helm --set image=hearth:dev; helm template hearth deploy/helm --set image=hearth:dev,serviceMonitor=true,objectStore=http://s3/b,volumesHostPath=/mnt/v | "+
+		kubectl+"apply --validate=strict -f -; "+kubectl+"apply --validate=strict -f deploy/kind/postgres.yaml")
+	for _, kind := range []string{"deployment.apps/hearth-api", "daemonset.apps/hearth-host", "poddisruptionbudget", "servicemonitor"} {
+		assert.Contains(t, applied, kind)
+	}
+
+	assert.Contains(t, shell(t, "promtool check rules deploy/monitoring/alerts.yaml"), "SUCCESS")
+	shell(t, "CHECKPOINT_DISABLE=1 terraform fmt -check -diff deploy/eks")
+	for name := range strings.FieldsSeq(shell(t, "python3 -m json.tool deploy/monitoring/dashboard.json | cat - deploy/monitoring/alerts.yaml | grep -oE 'hearth_[a-z_]+' | sed 's/_bucket$//' | sort -u")) {
+		assert.NotEmpty(t, shell(t, `grep -rl --include=*.go '"`+name+`"' .`), "no metric is called %s", name)
+	}
+}

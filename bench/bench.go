@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +31,13 @@ type Options struct {
 	Samples int
 	// Runc and Runsc are local programs, for the cold-start baselines.
 	Runc, Runsc string
+	// Suites names what to measure; see Suites.
+	Suites []string
+	// Burst is how many creates arrive at once in the burst suite, and how many sandboxes sit in the idle one.
+	Burst int
+	Soak  time.Duration
+	// URL and Key are for the requests that the client does not make: E2B's, and /metrics.
+	URL, Key string
 	// Origin, if set, is a folder from PrepareOrigin, and adds the egress rows.
 	Origin string
 	// Progress, if set, is told of each step.
@@ -48,10 +57,42 @@ func (r *run) row(name string) *series {
 	return s
 }
 
+type step = func(*run, context.Context) error
+
+var suites = []struct {
+	name  string
+	steps []step
+}{
+	{"core", []step{(*run).steadyLoad, (*run).bursts, (*run).emptyPool, (*run).baselines}},
+	{"policy", []step{(*run).withPolicy}},
+	{"tenants", []step{(*run).underTenants}},
+	{"e2b", []step{(*run).throughE2B}},
+	{"programs", []step{(*run).programs}},
+	{"egress", []step{(*run).egress}},
+	{"lifecycle", []step{(*run).lifecycle}},
+	{"burst", []step{(*run).largeBurst}},
+	{"idle", []step{(*run).idle}},
+	{"sweep", []step{(*run).sweep}},
+	{"soak", []step{(*run).soak}},
+}
+
+// Suites lists what can be measured. "all" stands for all but soak.
+func Suites() (names []string) {
+	for _, s := range suites {
+		names = append(names, s.name)
+	}
+	return names
+}
+
 // Run needs the operator's key. It resizes the base pool, and puts it back afterwards.
 func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error) {
-	if o.Creates < 1 || o.Rate <= 0 || o.Pool < 1 || o.Samples < 1 {
-		return nil, errors.New("creates, rate, pool and samples must all be positive")
+	if o.Creates < 1 || o.Rate <= 0 || o.Pool < 1 || o.Samples < 1 || o.Burst < 1 {
+		return nil, errors.New("creates, rate, pool, samples and burst must all be positive")
+	}
+	for _, name := range o.Suites {
+		if name != "all" && !slices.Contains(Suites(), name) {
+			return nil, fmt.Errorf("there is no suite %q; choose from all, %s", name, strings.Join(Suites(), ", "))
+		}
 	}
 	before, err := c.Pool(ctx, template, client.Size{})
 	if err != nil {
@@ -61,23 +102,22 @@ func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error
 		_, restoreErr := c.SetPool(context.WithoutCancel(ctx), template, client.PoolRequest{Min: before.Min, Max: &before.Max})
 		err = errors.Join(err, restoreErr)
 	}()
-	r := &run{Options: o, c: c, report: Report{CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool, Figures: map[string]float64{}}}
-	for _, step := range []struct {
-		name string
-		fn   func(context.Context) error
-	}{
-		{fmt.Sprintf("%d creates at %g a second", o.Creates, o.Rate), r.steadyLoad},
-		{"creates with a policy", r.withPolicy},
-		{"bursts", r.bursts},
-		{"an empty pool", r.emptyPool},
-		{"egress", r.egress},
-		{"cold-start baselines", r.baselines},
-	} {
-		if o.Progress != nil {
-			o.Progress(step.name)
+	hosts, err := c.Hosts(ctx)
+	if err != nil || len(hosts.Hosts) == 0 {
+		return nil, cmp.Or(err, errors.New("there is no host"))
+	}
+	r := &run{Options: o, c: c, report: Report{Runtime: hosts.Hosts[0].Runtime, CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool, Figures: map[string]float64{}}}
+	for _, s := range suites {
+		if !slices.Contains(o.Suites, s.name) && (!slices.Contains(o.Suites, "all") || s.name == "soak") {
+			continue
 		}
-		if err := errors.Join(step.fn(ctx), ctx.Err()); err != nil {
-			return nil, fmt.Errorf("%s: %w", step.name, err)
+		if o.Progress != nil {
+			o.Progress(s.name)
+		}
+		for _, step := range s.steps {
+			if err := errors.Join(step(r, ctx), ctx.Err()); err != nil {
+				return nil, fmt.Errorf("%s: %w", s.name, err)
+			}
 		}
 	}
 	for _, s := range r.series {
@@ -101,12 +141,17 @@ func (r *run) fill(ctx context.Context, size int) error {
 	return err
 }
 
-func (r *run) echo(ctx context.Context, id string) error {
-	result, err := r.c.Run(ctx, id, client.CommandRequest{Argv: []string{"/bin/echo", "hello"}})
-	if err == nil && (*result.ExitCode != 0 || result.Stdout != "hello\n") {
-		err = fmt.Errorf("/bin/echo exited with %d and printed %q", *result.ExitCode, result.Stdout)
+// expect runs a command that must succeed and print something that begins with want.
+func (r *run) expect(ctx context.Context, id, want string, argv ...string) error {
+	result, err := r.c.Run(ctx, id, client.CommandRequest{Argv: argv})
+	if err == nil && (*result.ExitCode != 0 || !strings.HasPrefix(result.Stdout, want)) {
+		err = fmt.Errorf("%s exited with %d and printed %q", argv[0], *result.ExitCode, result.Stdout+result.Stderr)
 	}
 	return err
+}
+
+func (r *run) echo(ctx context.Context, id string) error {
+	return r.expect(ctx, id, "hello\n", "/bin/echo", "hello")
 }
 
 func (r *run) create(ctx context.Context, into *series, req client.CreateRequest) (sb *client.Sandbox, err error) {
@@ -144,13 +189,12 @@ func (r *run) steadyLoad(ctx context.Context) error {
 		return err
 	}
 	defer r.discard(ctx, used)
-	r.report.Runtime = used.Runtime
 	if err := errors.Join(r.echo(ctx, used.ID), r.fill(ctx, r.Pool)); err != nil {
 		return err
 	}
 	var wg sync.WaitGroup
 	var hits atomic.Int64
-	start := time.Now()
+	before, start := r.scrape(ctx), time.Now()
 	r.arrivals(ctx, &wg, start, r.Creates, 0, func(int) {
 		var sb *client.Sandbox
 		_ = first.time(func() (err error) {
@@ -171,36 +215,54 @@ func (r *run) steadyLoad(ctx context.Context) error {
 	r.arrivals(ctx, &wg, start, r.Creates, 0.8, func(int) { _ = steady.time(func() error { return r.echo(ctx, used.ID) }) })
 	wg.Wait()
 	r.report.HitRate = float64(hits.Load()) / float64(r.Creates)
+	after := r.scrape(ctx)
+	for _, phase := range createPhases {
+		if mean, ok := after.mean(before, "hearth_create_phase_seconds", phase); ok {
+			r.report.Figures["phase_"+phase+"_mean_ms"] = mean.Seconds() * 1000
+		}
+	}
 	return nil
 }
 
 // bursts takes the whole pool at once, often enough for five times Samples.
 func (r *run) bursts(ctx context.Context) error {
-	burst := r.row("burst_create")
+	row := r.row("burst_create")
 	for taken := 0; taken < 5*r.Samples; taken += r.Pool {
-		if err := r.fill(ctx, r.Pool); err != nil {
+		if err := r.burst(ctx, row, r.Pool); err != nil {
 			return err
-		}
-		created := make([]*client.Sandbox, r.Pool)
-		var wg sync.WaitGroup
-		for i := range created {
-			wg.Go(func() { created[i], _ = r.create(ctx, burst, client.CreateRequest{}) })
-		}
-		wg.Wait()
-		for _, sb := range created {
-			r.discard(ctx, sb)
 		}
 	}
 	return nil
 }
 
+func (r *run) burst(ctx context.Context, into *series, size int) error {
+	if err := r.fill(ctx, size); err != nil {
+		return err
+	}
+	// Connections are opened beforehand, as a busy client's would be.
+	created := make([]*client.Sandbox, size)
+	for _, fn := range []func(i int){
+		func(int) { _, _ = r.c.Pools(ctx) },
+		func(i int) { created[i], _ = r.create(ctx, into, client.CreateRequest{}) },
+		func(i int) { r.discard(ctx, created[i]) },
+	} {
+		var wg sync.WaitGroup
+		for i := range created {
+			wg.Go(func() { fn(i) })
+		}
+		wg.Wait()
+	}
+	return nil
+}
+
 func (r *run) emptyPool(ctx context.Context) error {
-	empty := r.row("empty_pool")
+	empty, bare := r.row("empty_pool"), r.row("empty_pool_bare_restore")
 	if err := r.fill(ctx, 0); err != nil {
 		return err
 	}
 	for i := 0; i < r.Samples && loop.Sleep(ctx, 200*time.Millisecond); i++ {
-		sb, _ := r.create(ctx, empty, client.CreateRequest{})
+		var sb *client.Sandbox
+		r.bareRestore(ctx, bare, func() { sb, _ = r.create(ctx, empty, client.CreateRequest{}) })
 		r.discard(ctx, sb)
 	}
 	return nil

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/client"
@@ -27,35 +26,6 @@ const (
 	originResolver = originIP + ":15353"
 	downloadMiB    = 256
 )
-
-// withPolicy alternates the two kinds of create, so that drift hits both alike.
-func (r *run) withPolicy(ctx context.Context) error {
-	policy := &client.Network{}
-	for i := range 25 {
-		policy.Allow = append(policy.Allow, fmt.Sprintf("*.service-%d.example.com", i))
-		policy.Deny = append(policy.Deny, fmt.Sprintf("198.51.%d.0/24", i))
-	}
-	return r.compare(ctx, "create_no_policy", "create_50_rules", func(into *series, second bool) {
-		req := client.CreateRequest{}
-		if second {
-			req.Network = policy
-		}
-		sb, _ := r.create(ctx, into, req)
-		r.discard(ctx, sb)
-	})
-}
-
-// compare takes two rows' samples in turn, at the main run's rate.
-func (r *run) compare(ctx context.Context, first, second string, sample func(into *series, second bool)) error {
-	rows := []*series{r.row(first), r.row(second)}
-	if err := r.fill(ctx, r.Pool); err != nil {
-		return err
-	}
-	var wg sync.WaitGroup
-	r.arrivals(ctx, &wg, time.Now(), 2*max(1, r.Creates/3), 0, func(i int) { sample(rows[i%2], i%2 == 1) })
-	wg.Wait()
-	return nil
-}
 
 // PrepareOrigin makes a CA in dir, and returns the flags that let a node on this machine reach the benchmark's origin.
 func PrepareOrigin(dir string) ([]string, error) {

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -21,6 +22,8 @@ type Row struct {
 	N          int     `json:"n"`
 	Errors     int     `json:"errors"`
 	FirstError string  `json:"first_error,omitempty"`
+
+	sorted []time.Duration
 }
 
 // Report is one run. In JSON, each row stands under its name beside the other fields.
@@ -30,7 +33,8 @@ type Report struct {
 	Rate     float64 `json:"rate_per_second"`
 	PoolSize int     `json:"pool_size"`
 	// HitRate is the share of the main run's creates that were warm.
-	HitRate float64 `json:"hit_rate"`
+	HitRate float64      `json:"hit_rate"`
+	Sweep   []SweepPoint `json:"sweep,omitempty"`
 	// Figures are the results that are not times. Each name ends with its unit.
 	Figures map[string]float64 `json:"figures"`
 	Rows    []Row              `json:"-"`
@@ -66,11 +70,39 @@ func (r *Report) Print(w io.Writer) {
 	for _, name := range slices.Sorted(maps.Keys(r.Figures)) {
 		fmt.Fprintf(w, "%s: %.2f\n", name, r.Figures[name])
 	}
+	for _, p := range r.Sweep {
+		fmt.Fprintf(w, "at %g a second: %.0f%% warm, p50 %.2f ms, p90 %.2f ms, %d errors\n", p.Rate, 100*p.HitRate, p.P50, p.P90, p.Errors)
+	}
 	for _, row := range r.Rows {
 		if row.Errors > 0 {
 			fmt.Fprintf(w, "\n%s: first error: %s\n", row.Name, row.FirstError)
 		}
 	}
+}
+
+// Regressions compares the run with the JSON of an earlier one. A row has regressed if
+// it has new errors, or if its p50 or p90 has grown by more than tolerance, a fraction.
+func (r *Report) Regressions(saved []byte, tolerance float64) error {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(saved, &fields); err != nil {
+		return fmt.Errorf("the saved run is not a benchmark's JSON: %w", err)
+	}
+	var found []error
+	compared := 0
+	for _, now := range r.Rows {
+		var old Row
+		if json.Unmarshal(fields[now.Name], &old) != nil || old.N == 0 {
+			continue
+		}
+		if compared++; now.Errors > old.Errors || now.P50 > old.P50*(1+tolerance) || now.P90 > old.P90*(1+tolerance) {
+			found = append(found, fmt.Errorf("%s has regressed: p50 %.2f → %.2f ms, p90 %.2f → %.2f ms, errors %d → %d",
+				now.Name, old.P50, now.P50, old.P90, now.P90, old.Errors, now.Errors))
+		}
+	}
+	if compared == 0 {
+		return errors.New("the saved run has no row in common with this one")
+	}
+	return errors.Join(found...)
 }
 
 // series keeps every sample of one measure.
@@ -104,6 +136,7 @@ func (s *series) summary() Row {
 		return row
 	}
 	slices.Sort(s.samples)
+	row.sorted = s.samples
 	at := func(percent float64) float64 {
 		return float64(s.samples[int(math.Ceil(percent*float64(row.N)/100))-1].Microseconds()) / 1000
 	}

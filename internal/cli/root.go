@@ -100,18 +100,27 @@ func localNode(dataDir string) (url, key string, err error) {
 	return info.URL, key, err
 }
 
-// Connect returns a client for --url, or else for the node in --data-dir.
-func Connect(cmd *cobra.Command) (*client.Client, error) {
-	url, key := stringFlag(cmd, "url"), stringFlag(cmd, "api-key")
+// Endpoint is --url and --api-key, or else those of the node in --data-dir.
+func Endpoint(cmd *cobra.Command) (url, key string, _ error) {
+	url, key = stringFlag(cmd, "url"), stringFlag(cmd, "api-key")
 	if url == "" || key == "" {
 		localURL, localKey, err := localNode(DataDir(cmd))
 		switch {
 		case url == "" && err != nil:
-			return nil, fmt.Errorf("%w; start one with `hearth up`, or set HEARTH_URL and HEARTH_API_KEY", err)
+			return "", "", fmt.Errorf("%w; start one with `hearth up`, or set HEARTH_URL and HEARTH_API_KEY", err)
 		case url != "" && url != localURL: // the admin key goes to no other server
-			return nil, errors.New("--url needs --api-key or HEARTH_API_KEY")
+			return "", "", errors.New("--url needs --api-key or HEARTH_API_KEY")
 		}
 		url, key = localURL, cmp.Or(key, localKey)
+	}
+	return url, key, nil
+}
+
+// Connect returns a client for Endpoint.
+func Connect(cmd *cobra.Command) (*client.Client, error) {
+	url, key, err := Endpoint(cmd)
+	if err != nil {
+		return nil, err
 	}
 	c, err := client.New(url, key)
 	if err == nil {

@@ -99,7 +99,7 @@ func Open(ctx context.Context, cfg Config, st *store.Store, log *slog.Logger, me
 		saves:  make(chan struct{}, 2), building: make(chan struct{}, 2),
 		memory: memory{budget: int(float64(cfg.MemoryMiB) * cfg.Overcommit), available: availableMiB},
 		phases: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "hearth_host_phase_seconds", Help: "Time that this host takes to boot, restore, prepare and destroy a sandbox.",
+			Name: "hearth_host_phase_seconds", Help: "Time that this host takes to boot, restore, prepare, save and destroy a sandbox. runtime_restore is the runtime's own part of restore.",
 			Buckets: prometheus.ExponentialBuckets(1e-3, 2, 17),
 		}, []string{"phase"}),
 		losses: with.NewCounterVec(prometheus.CounterOpts{Name: "hearth_sandboxes_lost_total", Help: "Sandboxes that died, by reason."}, []string{"reason"}),

@@ -103,6 +103,7 @@ func (h *Host) restore(ctx context.Context, sb *sandbox, from *snapshot.Artifact
 		return nil, err
 	}
 	h.observe("restore", start)
+	h.phases.WithLabelValues("runtime_restore").Observe(inst.Launch.Seconds())
 	defer h.observe("prepare", time.Now())
 	hostname := ""
 	if sb.fresh {

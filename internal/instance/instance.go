@@ -45,7 +45,9 @@ type Instance struct {
 	vmm.Machine
 	Name  string
 	Parts Parts
-	Guest *wire.Client
+	// Launch is how long the runtime itself took to boot or restore it.
+	Launch time.Duration
+	Guest  *wire.Client
 	// Link is nil on a host without a gateway.
 	Link *egress.Link
 

@@ -115,7 +115,9 @@ func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Pri
 	if err := in.attach(); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	machine, err := launch(ctx, in.cfg)
+	in.Launch = time.Since(began)
 	if err != nil {
 		return nil, err
 	}

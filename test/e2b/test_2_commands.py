@@ -107,14 +107,22 @@ def test_git(box):
 
 if not OLD:
 
-    def test_input(box):
+    def stream_input(sdk, module, pid, chunks):
+        if not sdk.is_async:
+            return module.stream_input(pid, chunks)
+        handle = module.stream_input(pid)
+        for chunk in chunks:
+            handle.send(chunk)
+        handle.close()
+
+    def test_input(sdk, box):
         cat = box.commands.run("cat", background=True, stdin=True)
         cat.send_stdin("a")
-        box.commands.stream_input(cat.pid, [b"b", b"c"])
+        stream_input(sdk, box.commands, cat.pid, [b"b", b"c"])
         cat.close_stdin()
         assert cat.wait().stdout == "abc"
 
     def test_terminal_input(sdk, box):
         shell = box.pty.create(e2b.PtySize(rows=24, cols=80), **({"on_data": len} if sdk.is_async else {}))
-        box.pty.stream_input(shell.pid, [b"exit", b" 0\n"])
+        stream_input(sdk, box.pty, shell.pid, [b"exit", b" 0\n"])
         assert shell.wait().exit_code == 0

@@ -122,7 +122,9 @@ func startFleet(t *testing.T) *fleet {
 
 func (f *fleet) idOf(n *node) string {
 	hosts := must(f.apis[0].Hosts(ctx))(f.t).Hosts
-	return hosts[slices.IndexFunc(hosts, func(h client.Host) bool { return strings.HasPrefix(n.url, "http://"+strings.TrimSuffix(h.Address, "1")) })].ID
+	return hosts[slices.IndexFunc(hosts, func(h client.Host) bool {
+		return strings.HasPrefix(n.url, "http://"+strings.TrimSuffix(h.Address, "1"))
+	})].ID
 }
 
 // on returns a sandbox on that host.

@@ -1,0 +1,141 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/loop"
+)
+
+// SweepPoint is creates at one arrival rate, each followed by a command.
+type SweepPoint struct {
+	Rate    float64 `json:"rate_per_second"`
+	HitRate float64 `json:"hit_rate"`
+	Row
+}
+
+// churn creates, runs and deletes at a rate, and returns the share that was warm.
+func (r *run) churn(ctx context.Context, creates *series, rate float64, length time.Duration) float64 {
+	paced, count := &run{Options: Options{Rate: rate}}, max(1, int(rate*length.Seconds()))
+	var wg sync.WaitGroup
+	var hits atomic.Int64
+	paced.arrivals(ctx, &wg, time.Now(), count, 0, func(int) {
+		sb, err := r.create(ctx, creates, client.CreateRequest{})
+		if err != nil {
+			return
+		}
+		if err := r.echo(ctx, sb.ID); err != nil {
+			creates.add(0, err)
+		} else if sb.Source == "warm" {
+			hits.Add(1)
+		}
+		r.discard(ctx, sb)
+	})
+	wg.Wait()
+	return float64(hits.Load()) / float64(count)
+}
+
+// sweep raises the rate until the pool runs dry for most creates.
+func (r *run) sweep(ctx context.Context) error {
+	for rate, hits := r.Rate, 1.0; hits >= 0.75 && rate <= 512*r.Rate; rate *= 1.5 {
+		if err := r.fill(ctx, r.Pool); err != nil {
+			return err
+		}
+		var creates series
+		hits = r.churn(ctx, &creates, rate, time.Duration(r.Samples)*time.Second/2)
+		r.report.Sweep = append(r.report.Sweep, SweepPoint{rate, hits, creates.summary()})
+	}
+	return nil
+}
+
+func (r *run) largeBurst(ctx context.Context) error {
+	return r.burst(ctx, r.row("large_burst_create"), r.Burst)
+}
+
+func procNumber(file, label string) float64 {
+	text, _ := os.ReadFile(file)
+	_, rest, _ := strings.Cut(string(text), label)
+	n, _ := strconv.ParseFloat(append(strings.Fields(rest), "")[0], 64)
+	return n
+}
+
+// sandboxUse adds up all the sandboxes on this machine.
+func sandboxUse() (cpu time.Duration, pssMiB float64) {
+	groups, _ := filepath.Glob("/proc/[0-9]*/cgroup")
+	for _, file := range groups {
+		if text, _ := os.ReadFile(file); strings.Contains(string(text), ":/hearth-") {
+			threads, _ := filepath.Glob(filepath.Dir(file) + "/task/*/schedstat")
+			for _, thread := range threads {
+				cpu += time.Duration(procNumber(thread, ""))
+			}
+			pssMiB += procNumber(filepath.Dir(file)+"/smaps_rollup", "\nPss:") / 1024
+		}
+	}
+	return cpu, pssMiB
+}
+
+// idle sets a full pool beside as many sandboxes that were only restored.
+func (r *run) idle(ctx context.Context) error {
+	const settle, window = 5 * time.Second, 10 * time.Second
+	if err := r.fill(ctx, r.Burst); err != nil {
+		return err
+	}
+	loop.Sleep(ctx, settle)
+	before, pss := sandboxUse()
+	if pss == 0 {
+		return errors.New("this suite must run as root on the host")
+	}
+	start := time.Now()
+	loop.Sleep(ctx, window)
+	after, _ := sandboxUse()
+	r.report.Figures["idle_pool_percent_of_a_core"] = 100 * float64(after-before) / float64(time.Since(start))
+	r.report.Figures["idle_warm_pss_mib"] = pss / float64(r.Burst)
+	if err := r.fill(ctx, 0); err != nil {
+		return err
+	}
+	for range r.Burst {
+		sb, err := r.c.Create(ctx, client.CreateRequest{})
+		if err != nil {
+			return err
+		}
+		defer r.discard(ctx, sb)
+	}
+	loop.Sleep(ctx, settle)
+	_, pss = sandboxUse()
+	r.report.Figures["idle_restored_pss_mib"] = pss / float64(r.Burst)
+	return nil
+}
+
+// soak takes stock after its first tenth and at its end. Mounts and disk are this machine's; a pinned namespace is a mount.
+func (r *run) soak(ctx context.Context) error {
+	for i, part := range []string{"start", "middle", "end"} {
+		if err := r.fill(ctx, r.Pool); err != nil {
+			return err
+		}
+		r.churn(ctx, r.row("soak_create_"+part), r.Rate, r.Soak*time.Duration(1+7*(i%2))/10)
+		if err := r.fill(ctx, r.Pool); err != nil || i == 1 {
+			continue
+		}
+		loop.Sleep(ctx, 2*time.Second)
+		var disk syscall.Statfs_t
+		_ = syscall.Statfs("/var", &disk)
+		mounts, _ := os.ReadFile("/proc/self/mountinfo")
+		m := r.scrape(ctx)
+		for name, value := range map[string]float64{
+			"rss_mib": m["process_resident_memory_bytes"] / (1 << 20), "descriptors": m["process_open_fds"], "goroutines": m["go_goroutines"],
+			"mounts": float64(strings.Count(string(mounts), "\n")), "disk_mib": float64(int64(disk.Blocks-disk.Bfree)*disk.Bsize) / (1 << 20),
+		} {
+			r.report.Figures["soak_"+part+"_"+name] = value
+		}
+	}
+	return nil
+}

@@ -88,7 +88,7 @@ func (r *run) throughE2B(ctx context.Context) error {
 			}
 			sb.ID = made.SandboxID
 			reply, err = r.fetch(ctx, "POST", "/process.Process/Start", start, "X-Access-Token", made.EnvdAccessToken, "Content-Type", "application/connect+json")
-			if err == nil && !(bytes.Contains(reply, []byte("aGVsbG8K")) && bytes.Contains(reply, []byte(`"exitCode":0`))) { // hello, in base64
+			if err == nil && (!bytes.Contains(reply, []byte("aGVsbG8K")) || !bytes.Contains(reply, []byte(`"exitCode":0`))) { // hello, in base64
 				err = fmt.Errorf("the command's stream was %.300q", reply)
 			}
 			return err

@@ -201,7 +201,7 @@ func TestRow12NoInjectedPathLeavesItsPrefix(t *testing.T) {
 	}
 	assert.Greater(t, injected, 1000)
 
-	plain, _ := http.NewRequest("GET", "http://a.test/v1", nil)
+	plain, _ := http.NewRequest(http.MethodGet, "http://a.test/v1", nil)
 	in, err := p.inject(t.Context(), target{name: "a.test", port: 80}, plain, func(context.Context, string) (Secret, error) { return Secret{Value: "v"}, nil })
 	require.NoError(t, err)
 	assert.Empty(t, in.headers)

@@ -76,7 +76,7 @@ func BenchmarkSimulatedHosts(b *testing.B) {
 			simulateHosts(b, db, hosts)
 			pgtest.Background(b, p.Run)
 			measure(b, 128, func(int) error {
-				_, err := p.Create(b.Context(), claimFor(""))
+				_, err := p.Create(b.Context(), newClaim())
 				return err
 			})
 		})
@@ -93,7 +93,7 @@ func BenchmarkSimulatedHosts(b *testing.B) {
 		}
 		simulateHosts(b, db, 10)
 		measure(b, len(writers), func(client int) error {
-			claim := claimFor("")
+			claim := newClaim()
 			claim.Sandbox.Ticket = ident.New()
 			_, err := writers[client].Claim(b.Context(), []store.Claim{claim})
 			return err

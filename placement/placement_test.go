@@ -45,8 +45,8 @@ func addHost(t *testing.T, db pgtest.DB, name string, warm int, answers bool) *s
 	return st
 }
 
-func claimFor(tenant string) store.Claim {
-	return store.Claim{Sandbox: &store.Sandbox{Tenant: tenant, Template: "base", Spec: spec, OnTimeout: "delete"}, Who: store.System, TimeoutMS: 60_000}
+func newClaim() store.Claim {
+	return store.Claim{Sandbox: &store.Sandbox{Template: "base", Spec: spec, OnTimeout: "delete"}, Who: store.System, TimeoutMS: 60_000}
 }
 
 func TestConcurrentCreatesThroughTwoNodesShareNothing(t *testing.T) {
@@ -59,7 +59,7 @@ func TestConcurrentCreatesThroughTwoNodesShareNothing(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 200 {
 		wg.Go(func() {
-			sb, err := placers[i%2].Create(t.Context(), claimFor(""))
+			sb, err := placers[i%2].Create(t.Context(), newClaim())
 			if fault.Is(err, fault.NoCapacity) {
 				full.Add(1)
 			} else if assert.NoError(t, err) {
@@ -81,7 +81,7 @@ func TestOneBadClaimFailsNoOtherInItsBatch(t *testing.T) {
 	p := newPlacer(t, db, time.Minute)
 	batch := make([]*pending, 9)
 	for i := range batch {
-		batch[i] = &pending{claim: claimFor(""), done: make(chan error, 1)}
+		batch[i] = &pending{claim: newClaim(), done: make(chan error, 1)}
 		batch[i].claim.Sandbox.Ticket = ident.New()
 	}
 	batch[2].claim.Sandbox.Metadata = map[string]string{"Postgres refuses": "\x00"}
@@ -102,7 +102,7 @@ func TestSilentHostIsFencedOff(t *testing.T) {
 	db := pgtest.New(t)
 	silent := addHost(t, db, "silent", 1, false)
 	addHost(t, db, "awake", 1, true)
-	sb, err := newPlacer(t, db, 500*time.Millisecond).Create(t.Context(), claimFor(""))
+	sb, err := newPlacer(t, db, 500*time.Millisecond).Create(t.Context(), newClaim())
 	require.NoError(t, err)
 	assert.Equal(t, "awake", sb.Host)
 
@@ -118,7 +118,7 @@ func TestSilentHostIsFencedOff(t *testing.T) {
 func TestAssignmentOfADeadAPINodeIsReaped(t *testing.T) {
 	db := pgtest.New(t)
 	st := addHost(t, db, "a", 1, false)
-	claim := claimFor("")
+	claim := newClaim()
 	claim.Sandbox.Ticket, claim.Sandbox.IdempotencyKey = ident.New(), "key"
 	results, err := st.Claim(t.Context(), []store.Claim{claim})
 	require.NoError(t, err)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -39,6 +40,8 @@ type Artifact struct {
 	Manifest
 	Name string
 	Dir  string
+
+	workingSet atomic.Pointer[vmm.WorkingSet]
 }
 
 func readManifest(dir string) (m Manifest, err error) {

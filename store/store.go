@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -117,7 +118,7 @@ func classify(err error) error {
 	}
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// Connection exception, insufficient resources, operator intervention.
-		if !strings.Contains("08 53 57", pgErr.Code[:2]) {
+		if !slices.Contains([]string{"08", "53", "57"}, pgErr.Code[:2]) {
 			return err
 		}
 	}

@@ -55,8 +55,10 @@ resource "aws_eks_node_group" "api" {
 }
 
 resource "aws_launch_template" "host" {
-  name      = "${var.name}-host"
-  user_data = base64encode(templatefile("${path.module}/host.mime", { efs = aws_efs_file_system.volumes.dns_name }))
+  name = "${var.name}-host"
+  user_data = base64encode(templatefile("${path.module}/host.mime", {
+    script = replace(file("${path.module}/host.sh"), "@EFS@", aws_efs_file_system.volumes.dns_name)
+  }))
   metadata_options {
     http_tokens                 = "required"
     http_put_response_hop_limit = 1

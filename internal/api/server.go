@@ -117,7 +117,14 @@ func (a *api) router() *router.Router {
 	r.NotFound = func(ctx *fasthttp.RequestCtx) {
 		a.unrouted(ctx, fault.New(fault.NotFound, "there is no route %.200q; see /openapi.json", ctx.Path()))
 	}
+	// The router does not match a wildcard with nothing if the path without its slash is a route too.
+	bare := map[string]fasthttp.RequestHandler{}
 	r.MethodNotAllowed = func(ctx *fasthttp.RequestCtx) {
+		if handle := bare[string(ctx.Method())+" "+string(ctx.Path())]; handle != nil {
+			ctx.Response.Header.Del("Allow")
+			handle(ctx)
+			return
+		}
 		a.unrouted(ctx, fault.New(fault.MethodNotAllowed, "this route takes %s", ctx.Response.Header.Peek("Allow")))
 	}
 	r.PanicHandler = func(ctx *fasthttp.RequestCtx, value any) {
@@ -140,14 +147,18 @@ func (a *api) router() *router.Router {
 	document := openAPI(routes)
 	r.GET("/openapi.json", func(ctx *fasthttp.RequestCtx) { _ = httpio.WriteJSON(ctx, fasthttp.StatusOK, document) })
 	for _, rt := range routes {
-		r.Handle(rt.method, rt.path, func(ctx *fasthttp.RequestCtx) {
+		handle := func(ctx *fasthttp.RequestCtx) {
 			req := &request{Request: httpio.Request{HTTP: ctx}}
 			if err := a.serve(req, rt); err != nil {
 				a.Service.Refused(req.caller, rt.name, req.Target(), rt.method != fasthttp.MethodGet, err)
 				a.fail(ctx, err)
 			}
 			a.count(rt.name, ctx.Response.StatusCode())
-		})
+		}
+		r.Handle(rt.method, rt.path, handle)
+		if strings.HasSuffix(rt.path, ":*}") {
+			bare[rt.method+" "+rt.path[:strings.LastIndex(rt.path, "{")]] = handle
+		}
 	}
 	e2b.Register(r, e2b.Config{Service: a.Service, Domain: a.Domain, Starting: a.Starting, Describe: a.describe, Count: a.count})
 	return r

@@ -4,6 +4,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -118,6 +119,9 @@ func (g Group) CreateParent() error {
 	enable := "+" + strings.Join(controllers, " +")
 	return errors.Join(write(mountPoint+"/cgroup.subtree_control", enable), write(g.path("cgroup.subtree_control"), enable))
 }
+
+// CreateUnlimited makes g for a process that runs no guest yet. Create may follow.
+func (g Group) CreateUnlimited(weight int) error { return cmp.Or(g.mkdir(), g.SetWeight(weight)) }
 
 // Create makes g with its limits and no swap.
 func (g Group) Create(l Limits, weight int) error {

@@ -161,6 +161,7 @@ func (h *Host) Start() {
 	every(collectInterval, nil, "collecting artifacts", h.collect)
 	every(time.Hour, nil, "collecting the object store", h.collectBucket)
 	h.spawn(func() { h.cfg.Launcher.Slots.Run(h.ctx) })
+	h.spawn(func() { h.cfg.Launcher.RunSpares(h.ctx, h.cfg.Kit) })
 	h.spawn(func() { h.pools.Run(h.ctx) })
 	h.spawn(func() { h.network.decisions.Run(h.ctx) })
 	h.spawn(func() { h.network.audit.Run(h.ctx) })

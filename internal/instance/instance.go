@@ -32,12 +32,15 @@ var guestLimits = wire.Limits{
 	Broken: fault.New(fault.GuestUnreachable, "the sandbox's agent does not answer"),
 }
 
+var errEnded = fault.New(fault.NotRunning, "the sandbox has ended")
+
 // Parts is what an instance is made from. It is stored in its folder, for the daemon that adopts it.
 type Parts struct {
 	Kit   string    `json:"kit"`
 	Image string    `json:"image"`
 	Shape vmm.Shape `json:"shape"`
 	Slot  string    `json:"slot"`
+	Group string    `json:"group"`
 }
 
 // Instance is a started machine and everything that it holds.
@@ -54,6 +57,7 @@ type Instance struct {
 	launcher  *Launcher
 	cfg       vmm.Config
 	destroy   func() error
+	unpin     func()
 	destroyed chan struct{}
 	// attached ends at Detach.
 	attached context.Context
@@ -91,11 +95,14 @@ func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 	in := &Instance{Name: name, Parts: parts, launcher: l, cfg: l.config(name, parts), destroyed: make(chan struct{})}
 	in.attached, in.detach = context.WithCancel(context.Background())
 	in.stopVolumes = func() {}
-	unpin := l.Artifacts.Pin(parts.Kit, parts.Image)
+	in.unpin = l.Artifacts.Pin(parts.Kit, parts.Image)
 	in.destroy = sync.OnceValue(func() error {
-		defer unpin()
+		defer in.unpin()
 		close(in.destroyed)
-		in.Detach(fault.New(fault.NotRunning, "the sandbox has ended"))
+		in.Detach(errEnded)
+		if in.cfg.Prestarted != nil {
+			in.cfg.Prestarted.Close()
+		}
 		_ = in.cfg.Group.SetWeight(cgroup.Background)
 		if err := in.cfg.Group.Destroy(); err != nil {
 			return err // the rest is still in use, and the next start collects it
@@ -140,6 +147,8 @@ func (in *Instance) AwaitAgent(ctx context.Context) error {
 		select {
 		case <-in.Done():
 			return fmt.Errorf("the machine exited while starting: %v", err) //nolint:errorlint // its code no longer applies
+		case <-in.attached.Done():
+			return errEnded
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %v", context.Cause(ctx), err) //nolint:errorlint // likewise
 		case <-time.After(pause):

@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,15 +42,19 @@ type Launcher struct {
 	Gateway   *egress.Gateway
 	Cgroup    cgroup.Group
 	Dir       string
+
+	spares spares
 }
+
+func (l *Launcher) folder(name string) string { return filepath.Join(l.Dir, name) }
 
 func (l *Launcher) config(name string, p Parts) vmm.Config {
 	cfg := vmm.Config{
 		Shape: p.Shape,
-		Dir:   filepath.Join(l.Dir, name),
+		Dir:   l.folder(name),
 		Kit:   l.Artifacts.Path(snapshot.Kit, p.Kit),
 		Root:  filepath.Join(l.Artifacts.Path(snapshot.Image, p.Image), snapshot.RootFile),
-		Group: l.Cgroup.Child(name),
+		Group: l.Cgroup.Child(cmp.Or(p.Group, name)),
 	}
 	if p.Slot != "" {
 		cfg.Slot = l.Slots.Open(p.Slot)
@@ -65,6 +70,7 @@ func (l *Launcher) Boot(ctx context.Context, name string, p Parts) (*Instance, e
 // Restore starts a machine from a snapshot and waits for its agent. volumes are those that the snapshot has mounted.
 func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, volumes []volume.Folder, priority Priority) (*Instance, error) {
 	defer l.Artifacts.Pin(from.Name)()
+	go from.Prefetch()
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
 	in, err := l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 		err := copyNames(from.Dir, cfg.Dir)
@@ -83,24 +89,38 @@ func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Arti
 	return in, nil
 }
 
-func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Priority,
-	launch func(context.Context, vmm.Config) (vmm.Machine, error),
-) (_ *Instance, err error) {
+// assemble gives an instance its slot and its folder.
+func (l *Launcher) assemble(name string, p Parts) (*Instance, error) {
 	slot, err := l.Slots.Get()
 	if err != nil {
 		return nil, err
 	}
-	p.Slot = slot.Name()
+	p.Slot, p.Group = slot.Name(), name
 	in := l.newInstance(name, p)
+	if err := os.Mkdir(in.cfg.Dir, 0o700); err != nil {
+		return nil, errors.Join(err, in.Destroy())
+	}
+	return in, nil
+}
+
+func (l *Launcher) start(ctx context.Context, name string, p Parts, priority Priority,
+	launch func(context.Context, vmm.Config) (vmm.Machine, error),
+) (_ *Instance, err error) {
+	var in *Instance
+	if priority == Urgent {
+		in = l.fromSpare(name, p)
+	}
+	if in == nil {
+		if in, err = l.assemble(name, p); err != nil {
+			return nil, err
+		}
+	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, in.Destroy())
 		}
 	}()
-	if err := os.Mkdir(in.cfg.Dir, 0o700); err != nil {
-		return nil, err
-	}
-	parts, _ := json.Marshal(p)
+	parts, _ := json.Marshal(in.Parts)
 	if err := os.WriteFile(filepath.Join(in.cfg.Dir, partsFile), parts, 0o600); err != nil {
 		return nil, err
 	}
@@ -131,14 +151,10 @@ func (l *Launcher) Recover(wanted []string) (adopted []*Instance, oom []string, 
 	if err := errors.Join(os.MkdirAll(l.Dir, 0o700), l.Cgroup.CreateParent()); err != nil {
 		return nil, nil, err
 	}
-	names := l.Cgroup.Children()
 	entries, err := os.ReadDir(l.Dir)
-	for _, e := range entries {
-		names = append(names, e.Name())
-	}
-	slices.Sort(names)
-	var slots []string
-	for _, name := range slices.Compact(names) {
+	var slots, groups []string
+	for _, entry := range entries {
+		name := entry.Name()
 		var parts Parts
 		data, _ := os.ReadFile(filepath.Join(l.Dir, name, partsFile))
 		whole := json.Unmarshal(data, &parts) == nil
@@ -147,7 +163,7 @@ func (l *Launcher) Recover(wanted []string) (adopted []*Instance, oom []string, 
 			if machine, dead := l.Runtime.Adopt(in.cfg); dead == nil {
 				in.setMachine(machine)
 				err = errors.Join(err, in.attach())
-				adopted, slots = append(adopted, in), append(slots, parts.Slot)
+				adopted, slots, groups = append(adopted, in), append(slots, parts.Slot), append(groups, parts.Group)
 				continue
 			}
 			if in.OOMKilled() {
@@ -155,6 +171,11 @@ func (l *Launcher) Recover(wanted []string) (adopted []*Instance, oom []string, 
 			}
 		}
 		err = errors.Join(err, in.Destroy())
+	}
+	for _, name := range l.Cgroup.Children() {
+		if !slices.Contains(groups, name) {
+			err = errors.Join(err, l.Cgroup.Child(name).Destroy())
+		}
 	}
 	return adopted, oom, errors.Join(err, l.Slots.Collect(slots))
 }

@@ -18,6 +18,7 @@ import (
 
 // Process watches a machine's main process, which is not the daemon's child and so outlives it.
 type Process struct {
+	pid   int
 	pidfd *os.File
 	done  chan struct{}
 }
@@ -33,7 +34,7 @@ func Watch(pidFile string, group cgroup.Group) (*Process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the machine's process has exited: %w", err)
 	}
-	p := &Process{pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}
+	p := &Process{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}
 	raw, err := p.pidfd.SyscallConn()
 	if err != nil || !slices.Contains(group.PIDs(), pid) {
 		p.Close()
@@ -50,6 +51,9 @@ func Watch(pidFile string, group cgroup.Group) (*Process, error) {
 	}()
 	return p, nil
 }
+
+// PID may be another process's once Done is closed.
+func (p *Process) PID() int { return p.pid }
 
 // Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }

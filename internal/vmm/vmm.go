@@ -34,6 +34,8 @@ type Config struct {
 	Root  string // the read-only root, an EROFS image
 	Slot  *netns.Slot
 	Group cgroup.Group
+	// Prestarted, if set, came from Prestart with the same Kit, Slot and Group. Dir may have been renamed since.
+	Prestarted Machine
 }
 
 // Runtime starts machines.
@@ -56,6 +58,21 @@ type Runtime interface {
 	Release(cfg Config) error
 }
 
+// Prestarter is a Runtime that can start its process before it knows the guest.
+type Prestarter interface {
+	// Prestart returns a Machine that is only good for Config.Prestarted, Done and Close.
+	Prestart(ctx context.Context, cfg Config) (Machine, error)
+}
+
+// WorkingSet is the parts of one of a snapshot's files that a restored machine has read.
+type WorkingSet struct {
+	File  string
+	Spans []Span
+}
+
+// Span is a range of bytes.
+type Span struct{ Start, End int64 }
+
 // Machine is a started guest.
 type Machine interface {
 	// Dial connects to one of the ports that guestnet names.
@@ -65,6 +82,8 @@ type Machine interface {
 	Resume(ctx context.Context) error
 	// Snapshot writes memory and disk into dir. The machine may be paused or running afterwards.
 	Snapshot(ctx context.Context, dir string) error
+	// WorkingSet is empty if the runtime reads a snapshot whole.
+	WorkingSet() WorkingSet
 	// Done is closed when the machine has died.
 	Done() <-chan struct{}
 	// Close lets go of the machine and leaves it running.

@@ -128,7 +128,7 @@ func (c *Call) Upload(body io.Reader, result any) error {
 	readErr, sendErr := Pump(body, c.Send)
 	if readErr != nil {
 		c.cancel(readErr)
-		<-done
+		<-done //nolint:errcheck // it can only repeat readErr
 		return readErr
 	}
 	if err := <-done; err != nil {

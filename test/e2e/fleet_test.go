@@ -3,22 +3,25 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -62,18 +65,18 @@ type fleet struct {
 	apis, hosts []*node
 	s3Dir       string
 	stopS3      func()
+	// cycles counts each worker's acknowledged suspends.
+	cycles [2]atomic.Int64
 }
 
 func (f *fleet) startS3() {
 	f.stopS3 = daemon(f.t, "weed", "mini", "-dir="+f.s3Dir, "-ip="+bridgeIP, "-master.telemetry=false", "-admin.ui=false", "-webdav=false", "-master.volumeSizeLimitMB=1024")
+	s3 := must(minio.New(bridgeIP+":8333", &minio.Options{Creds: credentials.NewEnvAWS(), Region: "us-east-1", MaxRetries: 1}))(f.t)
 	eventually(f.t, "S3 stores an object", func() bool {
-		status := 0
-		for _, path := range []string{"", "/probe"} {
-			if resp, err := (&http.Client{Timeout: 3 * time.Second}).Do(must(http.NewRequest("PUT", objectStore+path, strings.NewReader(strings.Repeat("x", len(path)*1000))))(f.t)); err == nil {
-				status, _ = resp.StatusCode, resp.Body.Close()
-			}
-		}
-		return status == 200
+		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		_ = s3.MakeBucket(bounded, "hearth", minio.MakeBucketOptions{}) // after a restart it exists
+		return second(s3.PutObject(bounded, "hearth", "probe", bytes.NewReader(make([]byte, 1<<16)), 1<<16, minio.PutObjectOptions{})) == nil
 	})
 }
 
@@ -95,8 +98,9 @@ func startFleet(t *testing.T) *fleet {
 	dns := must(testnet.StartResolver(bridgeIP + ":0"))(t)
 	t.Cleanup(dns.Close)
 	dns.Set("*.cdn.test", "A", cdnIP)
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
-	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	// SeaweedFS and the hosts read the same pair.
+	t.Setenv("AWS_ACCESS_KEY_ID", ident.New())
+	t.Setenv("AWS_SECRET_ACCESS_KEY", ident.New())
 	f.startS3()
 
 	key := apikey.New()
@@ -149,10 +153,14 @@ func (f *fleet) recovers(fault string) {
 	}
 	f.t.Logf("after %s, creates worked through both API nodes within %s", fault, time.Since(start).Round(time.Millisecond))
 	assert.Less(f.t, time.Since(start), 5*time.Second, fault)
+	for i := range f.cycles {
+		before := f.cycles[i].Load()
+		eventually(f.t, "the load goes on", func() bool { return f.cycles[i].Load() > before })
+	}
 }
 
 // load keeps one sandbox at a time going through suspends and resumes, and checks that it never goes back in time or changes hands.
-func (f *fleet) load(running context.Context, worker int, apis []*client.Client) (cycles int) {
+func (f *fleet) load(running context.Context, worker int, apis []*client.Client) {
 	random, owner := rand.New(rand.NewPCG(uint64(worker), 7)), ident.New()
 	try := func(fn func(context.Context, *client.Client) error) error {
 		bounded, cancel := context.WithTimeout(ctx, 15*time.Second)
@@ -187,7 +195,8 @@ func (f *fleet) load(running context.Context, worker int, apis []*client.Client)
 				written = lines
 				time.Sleep(500 * time.Millisecond)
 				if _, err = c.Suspend(ctx, sb.ID); err == nil {
-					stored, cycles = true, cycles+1
+					stored = true
+					f.cycles[worker].Add(1)
 				}
 				return err
 			})
@@ -198,7 +207,6 @@ func (f *fleet) load(running context.Context, worker int, apis []*client.Client)
 			assert.False(f.t, client.IsCode(err, "snapshot_unusable") || client.IsCode(err, "sandbox_not_found"), err)
 		}
 	}
-	return cycles
 }
 
 func TestFleetSurvivesFaults(t *testing.T) {
@@ -226,9 +234,9 @@ func TestFleetSurvivesFaults(t *testing.T) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	for worker := range 2 {
+	for worker := range f.cycles {
 		clients := []*client.Client{f.apis[0].Client, f.apis[1].Client}
-		workers.Go(func() { assert.Greater(t, f.load(running, worker, clients), 3) })
+		workers.Go(func() { f.load(running, worker, clients) })
 	}
 
 	f.apis[1].stop(t, syscall.SIGKILL)

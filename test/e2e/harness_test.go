@@ -411,20 +411,28 @@ func (b box) file(path string) client.FileRef { return client.FileRef{Sandbox: b
 func (b box) state() string { return must(b.n.Get(ctx, b.ID))(b.t).State }
 
 // instances lists the folders of the machines on a node, named ID-GENERATION.
-func (n *node) instances() []string {
-	paths, _ := filepath.Glob(n.dir + "/sandboxes/*")
-	for i, path := range paths {
-		paths[i] = filepath.Base(path)
+func (n *node) instances() (names []string) {
+	entries, _ := os.ReadDir(n.dir + "/sandboxes")
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), "spare-") {
+			names = append(names, entry.Name())
+		}
 	}
-	return paths
+	return names
 }
 
-// processes lists the host's live processes whose cgroup's path contains part.
+// processes lists the host's live processes whose cgroup's path contains part. A VMM
+// that was started ahead has a cgroup of another name, so its jail's path counts too.
 func processes(part string) (pids []int) {
-	files, _ := filepath.Glob("/proc/[0-9]*/cgroup")
-	for _, file := range files {
-		if text, _ := os.ReadFile(file); strings.Contains(string(text), part) && alive(filepath.Dir(file)) {
-			pid, _ := strconv.Atoi(strings.Split(file, "/")[2])
+	dirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range dirs {
+		text, _ := os.ReadFile(dir + "/cgroup")
+		if bytes.Contains(text, []byte("/spare-")) {
+			mounts, _ := os.ReadFile(dir + "/mountinfo")
+			text = append(text, mounts...)
+		}
+		if bytes.Contains(text, []byte(part)) && alive(dir) {
+			pid, _ := strconv.Atoi(filepath.Base(dir))
 			pids = append(pids, pid)
 		}
 	}

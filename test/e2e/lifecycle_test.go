@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -195,20 +196,30 @@ func TestConcurrentLifecycleCallsEndInAValidState(t *testing.T) {
 	b.resume()
 	assert.Equal(t, 2, b.count())
 
+	var racing atomic.Int32
+	race := func(call func() error) {
+		racing.Add(1)
+		go func() {
+			defer racing.Add(-1)
+			_ = call() // it may lose
+		}()
+		time.Sleep(30 * time.Millisecond)
+	}
 	for state, enter := range map[string]func(box){
 		"paused":     func(b box) { must(shared.Pause(ctx, b.ID))(t) },
 		"suspended":  box.suspend,
-		"suspending": func(b box) { go shared.Suspend(ctx, b.ID); time.Sleep(30 * time.Millisecond) }, //nolint:errcheck // it may lose the race
+		"pausing":    func(b box) { race(func() error { return second(shared.Pause(ctx, b.ID)) }) },
+		"suspending": func(b box) { race(func() error { return second(shared.Suspend(ctx, b.ID)) }) },
 		"resuming": func(b box) {
 			b.suspend()
-			go shared.Resume(ctx, b.ID, client.ResumeRequest{})
-			time.Sleep(30 * time.Millisecond)
-		}, //nolint:errcheck // likewise
+			race(func() error { return second(shared.Resume(ctx, b.ID, client.ResumeRequest{})) })
+		},
 	} {
 		b := newBox(t)
 		enter(b)
 		require.NoError(t, shared.Delete(ctx, b.ID), state)
 		refused(t, "sandbox_not_found", second(shared.Resume(ctx, b.ID, client.ResumeRequest{})))
+		eventually(t, state+" comes to an end", func() bool { return racing.Load() == 0 })
 		eventually(t, state+" leaves nothing", func() bool { return !strings.Contains(fmt.Sprint(shared.instances()), b.ID) })
 	}
 	shared.requireCountedUseIsReal(t)

@@ -96,7 +96,7 @@ func TestEachMachineIsConfined(t *testing.T) {
 		dir := filepath.Join(shared.dir, "sandboxes", b.ID+"-1")
 		proc := "/proc/" + strings.TrimSpace(string(must(os.ReadFile(filepath.Join(dir, pidFile)))(t)))
 
-		assert.Contains(t, string(must(os.ReadFile(proc+"/cgroup"))(t)), b.ID)
+		assert.Regexp(t, "/("+b.ID+"-1|spare-[a-z0-9]+)\n", string(must(os.ReadFile(proc+"/cgroup"))(t)))
 		assert.NoFileExists(t, proc+"/root/etc/passwd", "it must not see the host's root")
 		assert.NotEqual(t, must(os.Readlink("/proc/self/ns/pid"))(t), must(os.Readlink(proc+"/ns/pid"))(t))
 		network := must(os.Readlink(proc + "/ns/net"))(t)

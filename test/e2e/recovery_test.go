@@ -64,12 +64,15 @@ func TestSandboxesOutliveTheDaemon(t *testing.T) {
 				want = append(want, id+"-1")
 			}
 			assert.ElementsMatch(t, want, shared.instances())
-			known := 0
-			for _, instance := range want {
-				known += len(processes(instance))
-			}
-			assert.Len(t, processes(name), known, "no process may be left outside a known sandbox")
-			assert.LessOrEqual(t, len(must(os.ReadDir("/run/"+name+"/slots"))(t)), len(want)+4)
+			spares := map[string]int{"firecracker": 2}[runtimeName]
+			eventually(t, "no process is left outside a known sandbox", func() bool {
+				known := spares
+				for _, instance := range want {
+					known += len(processes(instance))
+				}
+				return len(processes(name)) == known
+			})
+			assert.LessOrEqual(t, len(must(os.ReadDir("/run/"+name+"/slots"))(t)), len(want)+spares+4)
 			shared.requireCountedUseIsReal(t)
 
 			crash(t, b.ID)
@@ -131,7 +134,7 @@ func TestDownLeavesNothingBehind(t *testing.T) {
 				assert.False(t, alive(fmt.Sprint("/proc/", pid)))
 			}
 			assert.False(t, alive(postgres))
-			assert.Empty(t, shared.instances())
+			assert.Empty(t, must(os.ReadDir(shared.dir+"/sandboxes"))(t))
 			assert.NoDirExists(t, "/run/"+machine)
 			assert.NotContains(t, string(must(os.ReadFile("/proc/self/mountinfo"))(t)), machine, "mounts and pinned namespaces")
 			assert.Empty(t, must(filepath.Glob("/sys/fs/cgroup/"+machine))(t))

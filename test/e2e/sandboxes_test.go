@@ -170,7 +170,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"POST /v1/sandboxes", `{"a" 1}`, 400, "malformed_json", "byte 6", nil},
 		{"POST /v1/sandboxes", `{} {}`, 400, "malformed_json", "goes on", nil},
 		{"POST /v1/sandboxes", `[]`, 400, "invalid_request", "an object", nil},
-		{"POST /v1/sandboxes", `{"tempalte":"base"}`, 400, "invalid_request", "tempalte", nil},
+		{"POST /v1/sandboxes", `{"tmplate":"base"}`, 400, "invalid_request", "tmplate", nil},
 		{"POST /v1/sandboxes", `{"vcpus":"two"}`, 400, "invalid_request", "vcpus must be a whole number", nil},
 		{"POST /v1/sandboxes", `{"memory_mib":1}`, 400, "invalid_request", "memory_mib is 1", nil},
 		{"POST /v1/sandboxes", `{"timeout_seconds":0}`, 400, "invalid_request", "timeout_seconds", nil},

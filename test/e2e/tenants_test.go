@@ -64,6 +64,7 @@ func TestConcurrentCreatesMeetALimitExactly(t *testing.T) {
 		})
 		assert.Len(t, made, most+2)
 		assert.EqualValues(t, most, must(shared.Tenant(ctx, top))(t).Use.Sandboxes)
+		assert.GreaterOrEqual(t, must(shared.Tenant(ctx, ""))(t).Use.Sandboxes, int64(most), "the root counts them too")
 		for _, id := range made {
 			require.NoError(t, shared.Delete(ctx, id))
 		}

@@ -58,10 +58,19 @@ func (*Runtime) Limits(s vmm.Shape) cgroup.Limits {
 	return cgroup.Limits{MilliCPUs: 1000*s.VCPUs + 250, MemoryMiB: s.MemoryMiB + s.MemoryMiB/64 + 128, PIDs: s.VCPUs + 32}
 }
 
+// Prestart implements vmm.Prestarter.
+func (*Runtime) Prestart(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+	m, err := startJail(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
 // Boot implements vmm.Runtime.
 func (r *Runtime) Boot(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 	shared := map[string]string{kernelFile: cfg.Kit + "/" + kernelFile, initrdFile: cfg.Kit + "/" + initrdFile}
-	m, err := startJail(ctx, cfg, shared, func(path string) error { return makeDisk(ctx, path, cfg.DiskMiB) })
+	m, err := furnishJail(ctx, cfg, shared, func(path string) error { return makeDisk(ctx, path, cfg.DiskMiB) })
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +135,7 @@ func (m *machine) configure(ctx context.Context) error {
 // Restore implements vmm.Runtime. Memory is mapped privately from the snapshot's file, which all clones share.
 func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) (vmm.Machine, error) {
 	shared := map[string]string{memoryFile: snapshot + "/" + memoryFile, stateFile: snapshot + "/" + stateFile}
-	m, err := startJail(ctx, cfg, shared, func(path string) error { return sparse.Clone(snapshot+"/"+diskFile, path, 0o600) })
+	m, err := furnishJail(ctx, cfg, shared, func(path string) error { return sparse.Clone(snapshot+"/"+diskFile, path, 0o600) })
 	if err != nil {
 		return nil, err
 	}

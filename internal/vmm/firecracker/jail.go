@@ -1,6 +1,7 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -33,27 +34,35 @@ func jailUID(cfg vmm.Config) (int, error) {
 	return firstUID + int(stat.Ino&0xffffff), err
 }
 
-// startJail fills the chroot, starts a VMM in it, and waits for its API.
-func startJail(ctx context.Context, cfg vmm.Config, shared map[string]string, makeDisk func(path string) error) (*machine, error) {
-	root := jailRoot(cfg)
-	uid, err := jailUID(cfg)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(root, 0o700); err != nil {
-		return nil, err
-	}
-	shared[rootFile] = cfg.Root
-	for name, source := range shared {
-		if err := sparse.Share(source, filepath.Join(root, name)); err != nil {
+// furnishJail puts a guest's files into the jail of a running VMM, which it starts unless one was started ahead.
+func furnishJail(ctx context.Context, cfg vmm.Config, shared map[string]string, makeDisk func(path string) error) (_ *machine, err error) {
+	m, ok := cfg.Prestarted.(*machine)
+	if !ok {
+		if m, err = startJail(ctx, cfg); err != nil {
 			return nil, err
 		}
 	}
-	disk := filepath.Join(root, diskFile)
-	if err := makeDisk(disk); err != nil {
+	m.cfg = cfg
+	root := jailRoot(cfg)
+	uid, err := jailUID(cfg)
+	shared[rootFile] = cfg.Root
+	for name, source := range shared {
+		err = cmp.Or(err, sparse.Share(source, filepath.Join(root, name)))
+	}
+	if disk := filepath.Join(root, diskFile); err == nil {
+		err = cmp.Or(makeDisk(disk), os.Lchown(disk, uid, uid))
+	}
+	if err != nil {
+		m.Close()
 		return nil, err
 	}
-	if err := os.Chown(disk, uid, uid); err != nil {
+	return m, nil
+}
+
+// startJail starts a VMM in an empty chroot, and waits for its API.
+func startJail(ctx context.Context, cfg vmm.Config) (*machine, error) {
+	uid, err := jailUID(cfg)
+	if err != nil {
 		return nil, err
 	}
 	if err := cfg.Slot.GrantTap(uid); err != nil {

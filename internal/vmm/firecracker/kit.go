@@ -94,7 +94,7 @@ func writeInitramfs(kernelDir, agent, path string) error {
 func loadOrder(kernelDir string) ([]string, error) {
 	canonical := strings.NewReplacer("-", "_").Replace
 	files := map[string]string{}
-	err := filepath.WalkDir(kernelDir, func(path string, d fs.DirEntry, err error) error {
+	err := filepath.WalkDir(kernelDir, func(path string, _ fs.DirEntry, err error) error {
 		if name, ok := strings.CutSuffix(filepath.Base(path), ".ko"); ok {
 			files[canonical(name)] = path
 		}

@@ -212,3 +212,5 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 	// Without --leave-running, a failed checkpoint would end the sandbox.
 	return m.control(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir)
 }
+
+func (*machine) WorkingSet() vmm.WorkingSet { return vmm.WorkingSet{} }

@@ -1,0 +1,11 @@
+#!/bin/bash
+# Stripes the local disks as btrfs for the data folder, and mounts the volumes' file system.
+set -euo pipefail
+dnf install -y spal-release
+dnf install -y btrfs-progs nfs-utils
+mapfile -t disks < <(lsblk -dpno NAME,MODEL | awk '/Instance Storage/ {print $1}')
+mkfs.btrfs -q -L hearth -d raid0 "${disks[@]}"
+mkdir -p /var/lib/hearth /mnt/hearth-volumes
+echo 'LABEL=hearth /var/lib/hearth btrfs noatime,nofail 0 0' >>/etc/fstab
+echo '@EFS@:/ /mnt/hearth-volumes nfs4 nfsvers=4.1,hard,noresvport,_netdev 0 0' >>/etc/fstab
+mount -a

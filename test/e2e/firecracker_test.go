@@ -1,0 +1,95 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth-sandbox/hearth/client"
+)
+
+// counter reads the number after a label in one of the kernel's files.
+func counter(t *testing.T, file, label string) int {
+	t.Helper()
+	_, rest, found := strings.Cut("\n"+string(must(os.ReadFile(file))(t)), "\n"+label+" ")
+	require.True(t, found, "%s in %s", label, file)
+	return must(strconv.Atoi(strings.Fields(rest)[0]))(t)
+}
+
+func (b box) vmm() int {
+	b.t.Helper()
+	pids := processes("/" + b.ID + "-")
+	require.Len(b.t, pids, 1)
+	return pids[0]
+}
+
+// Counts stand in for times here, because emulation does not distort them. docs/benchmarks.md has what this logs.
+func TestFirecrackerRestoresCheaply(t *testing.T) {
+	if runtimeName != "firecracker" {
+		t.Skip("NOT RUN: this is about Firecracker; run `make test-firecracker`")
+	}
+	shared.setPool(t, 0, 0)
+	spares := func() (pids []int) {
+		eventually(t, "two VMMs wait", func() bool {
+			sockets, _ := filepath.Glob(shared.dir + "/sandboxes/spare-*/firecracker/vm/root/api.sock")
+			pids = processes("/sandboxes/spare-")
+			return len(sockets) == 2 && len(pids) == 2
+		})
+		time.Sleep(time.Second) // for the daemon to see the socket too
+		return pids
+	}
+
+	waiting := spares()
+	first := newBox(t)
+	require.Contains(t, waiting, first.vmm(), "an empty pool takes a VMM that is already jailed")
+	idle := fmt.Sprint("/proc/", spares()[0])
+	group := "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(string(must(os.ReadFile(idle+"/cgroup"))(t)), "0::"))
+	t.Logf("a spare has done ahead: %d page faults, %d KiB copied; it holds %d KiB (PSS)", counter(t, group+"/memory.stat", "pgfault"),
+		must(os.Stat(idle+"/exe"))(t).Size()>>10, counter(t, idle+"/smaps_rollup", "Pss:"))
+
+	proc := fmt.Sprint("/proc/", first.vmm())
+	group = "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(string(must(os.ReadFile(proc+"/cgroup"))(t)), "0::"))
+	assert.NotContains(t, string(must(os.ReadFile(group+"/memory.max"))(t)), "max", "it has the guest's limits now")
+	shared.stop(t, syscall.SIGKILL)
+	require.NoError(t, shared.launch())
+	assert.Equal(t, "adopted", first.sh("echo adopted"))
+
+	for _, pid := range spares() {
+		require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	}
+	clones := []box{first, newBox(t), newBox(t), newBox(t)}
+	memory := must(os.Open(proc + "/root/memory"))(t)
+	defer memory.Close()
+	for _, b := range clones {
+		assert.Equal(t, "alive", b.sh("echo alive"), "a dead spare fails no create")
+		assert.True(t, os.SameFile(must(memory.Stat())(t), must(os.Stat(fmt.Sprint("/proc/", b.vmm(), "/root/memory")))(t)), "clones map one file")
+	}
+	last := fmt.Sprint("/proc/", clones[3].vmm())
+	var disk syscall.Stat_t
+	require.NoError(t, syscall.Stat(last+"/root/disk.ext4", &disk))
+	rss, pss := counter(t, last+"/smaps_rollup", "Rss:"), counter(t, last+"/smaps_rollup", "Pss:")
+	t.Logf("one of four clones: RSS %d KiB, PSS %d KiB, %d KiB of them private and dirty; its disk is %d KiB", rss, pss, counter(t, last+"/smaps_rollup", "Private_Dirty:"), disk.Blocks/2)
+	assert.Less(t, pss, rss*3/4)
+
+	for _, b := range clones {
+		require.NoError(t, shared.Delete(ctx, b.ID))
+	}
+	eventually(t, "nothing maps the snapshot", func() bool { return len(shared.instances()) == 0 })
+	spares()
+	require.NoError(t, unix.Fadvise(int(memory.Fd()), 0, 0, unix.FADV_DONTNEED))
+	faults, read := counter(t, "/proc/vmstat", "pgmajfault"), counter(t, "/proc/vmstat", "pgpgin")
+	must(shared.Run(ctx, newBox(t).ID, client.CommandRequest{Argv: []string{"/bin/echo"}}))(t)
+	faults, read = counter(t, "/proc/vmstat", "pgmajfault")-faults, counter(t, "/proc/vmstat", "pgpgin")-read
+	t.Logf("from a snapshot that had left the page cache, to a first command: %d major faults, %d KiB read", faults, read)
+	assert.Greater(t, read, 1024, "it was read again")
+	assert.Less(t, faults, 100)
+}

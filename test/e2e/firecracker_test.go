@@ -27,9 +27,13 @@ func counter(t *testing.T, file, label string) int {
 
 func (b box) vmm() int {
 	b.t.Helper()
-	pids := processes("/" + b.ID + "-")
-	require.Len(b.t, pids, 1)
-	return pids[0]
+	pid := must(os.ReadFile(b.n.dir + "/sandboxes/" + b.ID + "-1/firecracker/vm/root/firecracker.pid"))(b.t)
+	return must(strconv.Atoi(strings.TrimSpace(string(pid))))(b.t)
+}
+
+func cgroupOf(t *testing.T, proc string) string {
+	_, path, _ := strings.Cut(string(must(os.ReadFile(proc+"/cgroup"))(t)), "0::")
+	return "/sys/fs/cgroup" + strings.TrimSpace(path)
 }
 
 // Counts stand in for times here, because emulation does not distort them. docs/benchmarks.md has what this logs.
@@ -52,13 +56,11 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 	first := newBox(t)
 	require.Contains(t, waiting, first.vmm(), "an empty pool takes a VMM that is already jailed")
 	idle := fmt.Sprint("/proc/", spares()[0])
-	group := "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(string(must(os.ReadFile(idle+"/cgroup"))(t)), "0::"))
-	t.Logf("a spare has done ahead: %d page faults, %d KiB copied; it holds %d KiB (PSS)", counter(t, group+"/memory.stat", "pgfault"),
+	t.Logf("a spare has done ahead: %d page faults, %d KiB copied; it holds %d KiB (PSS)", counter(t, cgroupOf(t, idle)+"/memory.stat", "pgfault"),
 		must(os.Stat(idle+"/exe"))(t).Size()>>10, counter(t, idle+"/smaps_rollup", "Pss:"))
 
 	proc := fmt.Sprint("/proc/", first.vmm())
-	group = "/sys/fs/cgroup" + strings.TrimSpace(strings.TrimPrefix(string(must(os.ReadFile(proc+"/cgroup"))(t)), "0::"))
-	assert.NotContains(t, string(must(os.ReadFile(group+"/memory.max"))(t)), "max", "it has the guest's limits now")
+	assert.NotContains(t, string(must(os.ReadFile(cgroupOf(t, proc)+"/memory.max"))(t)), "max", "it has the guest's limits now")
 	shared.stop(t, syscall.SIGKILL)
 	require.NoError(t, shared.launch())
 	assert.Equal(t, "adopted", first.sh("echo adopted"))

@@ -440,7 +440,7 @@ func processes(part string) (pids []int) {
 }
 
 func alive(procDir string) bool {
-	_, err := os.Stat(procDir + "/cwd") // a zombie has none
+	_, err := os.Readlink(procDir + "/exe") // neither a zombie nor one of KVM's kernel threads has one
 	return err == nil
 }
 

@@ -139,7 +139,9 @@ func TestCredentialsStayOutsideTheGuest(t *testing.T) {
 		value = "sk-" + ident.New()
 		set.Stdin = strings.NewReader(value + "\r\n")
 		require.NoError(t, set.Run())
-		assert.Contains(t, shared.cli(t, "secret", "rotate-key"), "Resealed 3 values")
+		var sealed int
+		shared.sql(t, "SELECT (SELECT count(*) FROM secrets) + (SELECT count(*) FROM cluster_keys)", &sealed)
+		assert.Contains(t, shared.cli(t, "secret", "rotate-key"), fmt.Sprint("Resealed ", sealed, " values"))
 		keys := must(os.ReadFile(workDir + "/master.key"))(t)
 		require.NoError(t, os.WriteFile(workDir+"/master.key", keys[:65], 0o600))
 		assert.Contains(t, b.curl("https://api.cdn.test/v1 --next -X PATCH https://write.cdn.test"), "TOKEN is not bound to write.cdn.test")

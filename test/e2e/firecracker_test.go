@@ -13,8 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-
-	"github.com/hearth-sandbox/hearth/client"
 )
 
 // counter reads the number after a label in one of the kernel's files.
@@ -41,7 +39,8 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 	if runtimeName != "firecracker" {
 		t.Skip("NOT RUN: this is about Firecracker; run `make test-firecracker`")
 	}
-	shared.setPool(t, 0, 0)
+	noPool := []string{"--pool-min=0", "--pool-max=0"}
+	shared.restartWith(t, noPool...)
 	spares := func() (pids []int) {
 		eventually(t, "two VMMs wait", func() bool {
 			sockets, _ := filepath.Glob(shared.dir + "/sandboxes/spare-*/firecracker/vm/root/api.sock")
@@ -62,7 +61,7 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 	proc := fmt.Sprint("/proc/", first.vmm())
 	assert.NotContains(t, string(must(os.ReadFile(cgroupOf(t, proc)+"/memory.max"))(t)), "max", "it has the guest's limits now")
 	shared.stop(t, syscall.SIGKILL)
-	require.NoError(t, shared.launch())
+	require.NoError(t, shared.launch(noPool...))
 	assert.Equal(t, "adopted", first.sh("echo adopted"))
 
 	for _, pid := range spares() {
@@ -85,13 +84,20 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 	for _, b := range clones {
 		require.NoError(t, shared.Delete(ctx, b.ID))
 	}
-	eventually(t, "nothing maps the snapshot", func() bool { return len(shared.instances()) == 0 })
-	spares()
-	require.NoError(t, unix.Fadvise(int(memory.Fd()), 0, 0, unix.FADV_DONTNEED))
-	faults, read := counter(t, "/proc/vmstat", "pgmajfault"), counter(t, "/proc/vmstat", "pgpgin")
-	must(shared.Run(ctx, newBox(t).ID, client.CommandRequest{Argv: []string{"/bin/echo"}}))(t)
-	faults, read = counter(t, "/proc/vmstat", "pgmajfault")-faults, counter(t, "/proc/vmstat", "pgpgin")-read
-	t.Logf("from a snapshot that had left the page cache, to a first command: %d major faults, %d KiB read", faults, read)
-	assert.Greater(t, read, 1024, "it was read again")
-	assert.Less(t, faults, 100)
+	// A new daemon knows no working set until its first restore, which is the control.
+	shared.stop(t, syscall.SIGTERM)
+	require.NoError(t, shared.launch(noPool...))
+	cold := func(how string) (faults int) {
+		eventually(t, "nothing maps the snapshot", func() bool { return len(shared.instances()) == 0 })
+		spares()
+		require.NoError(t, unix.Fadvise(int(memory.Fd()), 0, 0, unix.FADV_DONTNEED))
+		faults, read := counter(t, "/proc/vmstat", "pgmajfault"), counter(t, "/proc/vmstat", "pgpgin")
+		b := newBox(t)
+		faults, read = counter(t, "/proc/vmstat", "pgmajfault")-faults, counter(t, "/proc/vmstat", "pgpgin")-read
+		t.Logf("a create from a snapshot that has left the page cache, %s: %d major faults, %d KiB read", how, faults, read)
+		assert.Greater(t, read, 1024, "it was read again")
+		require.NoError(t, shared.Delete(ctx, b.ID))
+		return faults
+	}
+	assert.Greater(t, cold("on demand"), 2*cold("with prefetch"))
 }

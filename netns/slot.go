@@ -156,6 +156,9 @@ func addTap(attrs netlink.LinkAttrs) error {
 	return netlink.LinkSetHardwareAddr(tap, attrs.HardwareAddr)
 }
 
+// vethMTU is as large as can be, because a user-space kernel pays for each packet. No packet travels past the gateway.
+const vethMTU = 65520
+
 func (s *Slot) addVeth(attrs netlink.LinkAttrs) error {
 	gateway, err := os.Open(s.Path())
 	if err != nil {
@@ -166,7 +169,7 @@ func (s *Slot) addVeth(attrs netlink.LinkAttrs) error {
 		return err
 	}
 	guest := netlink.NewLinkAttrs()
-	guest.Name, guest.HardwareAddr = guestnet.GuestLink, guestnet.GuestMAC
+	guest.Name, guest.HardwareAddr, guest.MTU = guestnet.GuestLink, guestnet.GuestMAC, vethMTU
 	err = netlink.LinkAdd(&netlink.Veth{
 		LinkAttrs: guest, PeerName: attrs.Name, PeerHardwareAddr: attrs.HardwareAddr, PeerNamespace: netlink.NsFd(gateway.Fd()), PeerTxQLen: -1,
 	})

@@ -156,6 +156,8 @@ func (m *machine) runsc(args ...string) *exec.Cmd {
 		"--allow-suid",
 		// Root in a microVM can send any frame, so the slot's firewall expects the same here.
 		"--net-raw", "--allow-packet-socket-write",
+		// With delayed ACKs a download stalls for 40 ms whenever it has filled its window.
+		"--tcp-delayed-ack=disabled",
 		"--allow-live-tcp-migration=false",
 		// Host paths differ between slots; the snapshot's manifest vouches for the rest.
 		"--restore-spec-validation=ignore",

@@ -107,6 +107,7 @@ func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error
 		return nil, cmp.Or(err, errors.New("there is no host"))
 	}
 	r := &run{Options: o, c: c, report: Report{Runtime: hosts.Hosts[0].Runtime, CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool, Figures: map[string]float64{}}}
+	used, stolen := machineTicks()
 	for _, s := range suites {
 		if !slices.Contains(o.Suites, s.name) && (!slices.Contains(o.Suites, "all") || s.name == "soak") {
 			continue
@@ -119,6 +120,9 @@ func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error
 				return nil, fmt.Errorf("%s: %w", s.name, err)
 			}
 		}
+	}
+	if usedNow, stolenNow := machineTicks(); usedNow > used {
+		r.report.Figures["cpu_stolen_percent"] = 100 * (stolenNow - stolen) / (usedNow - used)
 	}
 	for _, s := range r.series {
 		r.report.Rows = append(r.report.Rows, s.summary())

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"crypto/tls"
+	_ "embed"
 	"errors"
 	"fmt"
 	"net"
@@ -10,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -72,7 +72,10 @@ func serveOrigin(dir string) (port string, stop func(), err error) {
 	return port, func() { _ = server.Close(); resolver.Close() }, nil
 }
 
-// egress runs one curl command three ways: on the host, in a sandbox whose bytes are only relayed, and in one whose TLS is terminated.
+//go:embed download.py
+var downloader string
+
+// egress runs the same programs three ways: on the host, in a sandbox whose bytes are only relayed, and in one whose TLS is terminated.
 func (r *run) egress(ctx context.Context) error {
 	if r.Origin == "" {
 		return nil
@@ -82,43 +85,55 @@ func (r *run) egress(ctx context.Context) error {
 		return err
 	}
 	defer stop()
-	for _, way := range []string{"direct", "relayed", "terminated"} {
-		curl := func(argv []string) (string, error) {
-			out, err := exec.CommandContext(ctx, "curl", append(argv, "--noproxy", "*", "--resolve", originName+":"+port+":"+originIP)...).Output()
-			return string(out), err
+	r.fetchAll("direct", originIP, port, func(argv []string) (string, error) {
+		out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output()
+		return string(out), err
+	})
+	for _, way := range []string{"relayed", "terminated"} {
+		sb, err := r.c.Create(ctx, client.CreateRequest{Network: map[string]*client.Network{"terminated": {Allow: []string{originName}}}[way]})
+		if err != nil {
+			return err
 		}
-		var sb *client.Sandbox
-		if way != "direct" {
-			req := client.CreateRequest{Network: map[string]*client.Network{"terminated": {Allow: []string{originName}}}[way]}
-			if sb, err = r.c.Create(ctx, req); err != nil {
-				return err
+		r.fetchAll(way, originName, port, func(argv []string) (string, error) {
+			result, err := r.c.Run(ctx, sb.ID, client.CommandRequest{Argv: argv})
+			if err != nil {
+				return "", err
 			}
-			curl = func(argv []string) (string, error) {
-				result, err := r.c.Run(ctx, sb.ID, client.CommandRequest{Argv: append([]string{"curl"}, argv...)})
-				if err != nil {
-					return "", err
-				}
-				return result.Stdout, nil
-			}
-		}
-		fetch := func(row, path string, count int, more ...string) *series {
-			into := r.row("egress_" + row + "_" + way)
-			url := fmt.Sprintf("https://%s:%s/%s?[1-%d]", originName, port, path, count)
-			out, err := curl(slices.Concat([]string{"-sk", "--http1.1", "-o", "/dev/null", "-w", `%{exitcode} %{http_code} %{time_total}\n`, url}, more))
-			lines := strings.Split(out, "\n")
-			for i := range count {
-				var seconds float64
-				_, scanErr := fmt.Sscanf(lines[min(i, len(lines)-1)], "0 200 %f", &seconds)
-				into.add(time.Duration(seconds*float64(time.Second)), errors.Join(err, scanErr))
-			}
-			return into
-		}
-		fetch("request", "small", 50*r.Samples)
-		fetch("connect", "small", 5*r.Samples, "-H", "Connection: close")
-		if row := fetch("download", "large", max(1, r.Samples/4)).summary(); row.N > 0 {
-			r.report.Figures["egress_"+way+"_mib_per_second"] = downloadMiB / row.P50 * 1000
-		}
+			return result.Stdout, nil
+		})
 		r.discard(ctx, sb)
 	}
 	return nil
+}
+
+// fetchAll runs programs that reach the origin at address, and print an exit code, a status and seconds for each request.
+func (r *run) fetchAll(way, address, port string, execute func(argv []string) (string, error)) {
+	fetch := func(row string, count int, argv ...string) Row {
+		into := r.row("egress_" + row + "_" + way)
+		out, err := execute(argv)
+		lines := strings.Split(out, "\n")
+		for i := range count {
+			var seconds float64
+			_, scanErr := fmt.Sscanf(lines[min(i, len(lines)-1)], "0 200 %f", &seconds)
+			into.add(time.Duration(seconds*float64(time.Second)), errors.Join(err, scanErr))
+		}
+		return into.summary()
+	}
+	curl := func(row, path string, count int, more ...string) Row {
+		return fetch(row, count, append([]string{
+			"curl", "-sk", "--http1.1", "--noproxy", "*", "--connect-to", "::" + address + ":", "-o", "/dev/null",
+			"-w", `%{exitcode} %{http_code} %{time_total}\n`, fmt.Sprintf("https://%s:%s/%s?[1-%d]", originName, port, path, count),
+		}, more...)...)
+	}
+	curl("request", "small", 50*r.Samples)
+	curl("connect", "small", 5*r.Samples, "-H", "Connection: close")
+	count := max(1, r.Samples/4)
+	for prefix, row := range map[string]Row{
+		"egress_curl_": curl("curl_download", "large", count),
+		"egress_":      fetch("download", count, "python3", "-c", downloader, address, port, originName, strconv.Itoa(downloadMiB<<20), strconv.Itoa(count)),
+	} {
+		if row.N > 0 {
+			r.report.Figures[prefix+way+"_mib_per_second"] = downloadMiB / row.P50 * 1000
+		}
+	}
 }

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -66,6 +67,14 @@ func procNumber(file, label string) float64 {
 	_, rest, _ := strings.Cut(string(text), label)
 	n, _ := strconv.ParseFloat(append(strings.Fields(rest), "")[0], 64)
 	return n
+}
+
+// machineTicks is the CPU time that this machine has wanted, and the part of it that its hypervisor gave to others.
+func machineTicks() (wanted, stolen float64) {
+	text, _ := os.ReadFile("/proc/stat")
+	var user, nice, system, idle, waiting, irq, softIRQ float64
+	_, _ = fmt.Sscanf(string(text), "cpu %f %f %f %f %f %f %f %f", &user, &nice, &system, &idle, &waiting, &irq, &softIRQ, &stolen)
+	return user + nice + system + irq + softIRQ + stolen, stolen
 }
 
 // sandboxUse adds up all the sandboxes on this machine.

@@ -59,7 +59,11 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 
 // Print writes the report as a table.
 func (r *Report) Print(w io.Writer) {
-	fmt.Fprintf(w, "%s, %g creates a second, pool of %d, %.1f%% warm, %d CPUs at the client\n\n", r.Runtime, r.Rate, r.PoolSize, 100*r.HitRate, r.CPUs)
+	fmt.Fprintf(w, "%s, %g creates a second, pool of %d, ", r.Runtime, r.Rate, r.PoolSize)
+	if slices.ContainsFunc(r.Rows, func(row Row) bool { return row.Name == "create" }) {
+		fmt.Fprintf(w, "%.1f%% warm, ", 100*r.HitRate)
+	}
+	fmt.Fprintf(w, "%d CPUs at the client\n\n", r.CPUs)
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(table, "\tp50 ms\tp90 ms\tp99 ms\tn\terrors\t")
 	for _, row := range r.Rows {

@@ -17,8 +17,10 @@ BEGIN
 END $$;
 
 -- Every change of use touches the root, so one lock, taken first, orders them all.
-CREATE FUNCTION lock_use() RETURNS void LANGUAGE sql
-RETURN pg_advisory_xact_lock(hashtext('hearth.use'));
+CREATE FUNCTION lock_use() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('hearth.use'));
+END $$;
 
 -- The creates that a tenant could make now. Its bucket holds one second's worth, and at least one.
 CREATE FUNCTION credit_now(t tenants) RETURNS double precision LANGUAGE sql STABLE
@@ -38,32 +40,29 @@ BEGIN
     END IF;
 END $$;
 
--- Names the first limit that one more sandbox would pass, or returns null.
-CREATE FUNCTION refusal(s sandboxes) RETURNS text LANGUAGE plpgsql AS $$
+-- Names the first limit that one more sandbox would pass, if there is one. A flexible timeout is shortened to fit.
+CREATE FUNCTION admit(s sandboxes, flexible boolean, OUT refusal text, OUT timeout interval) LANGUAGE plpgsql AS $$
 DECLARE
     t tenants;
     form constant text := 'tenant "%s" limits %s to %s and uses %s';
 BEGIN
+    timeout := s.timeout;
     FOR t IN SELECT * FROM tenants WHERE path = ANY (lineage(s.tenant)) LOOP
         IF t.used_sandboxes + 1 > t.max_sandboxes THEN
-            RETURN format(form, t.path, 'sandboxes', t.max_sandboxes, t.used_sandboxes);
+            refusal := format(form, t.path, 'sandboxes', t.max_sandboxes, t.used_sandboxes);
         ELSIF t.used_vcpus + s.vcpus > t.max_vcpus THEN
-            RETURN format(form, t.path, 'vcpus', t.max_vcpus, t.used_vcpus);
+            refusal := format(form, t.path, 'vcpus', t.max_vcpus, t.used_vcpus);
         ELSIF t.used_memory_mib + s.memory_mib > t.max_memory_mib THEN
-            RETURN format(form, t.path, 'memory_mib', t.max_memory_mib, t.used_memory_mib);
+            refusal := format(form, t.path, 'memory_mib', t.max_memory_mib, t.used_memory_mib);
         ELSIF t.max_creates_per_second IS NOT NULL AND (t.max_creates_per_second = 0 OR credit_now(t) < 1) THEN
-            RETURN format(form, t.path, 'creates_per_second', t.max_creates_per_second, t.max_creates_per_second);
-        ELSIF extract(epoch FROM s.timeout) > t.max_lifetime_seconds THEN
-            RETURN format('tenant "%s" limits lifetime_seconds to %s, and this asks for %s', t.path, t.max_lifetime_seconds, extract(epoch FROM s.timeout)::bigint);
+            refusal := format(form, t.path, 'creates_per_second', t.max_creates_per_second, t.max_creates_per_second);
+        ELSIF flexible THEN
+            timeout := least(timeout, t.max_lifetime_seconds * interval '1 s');
+        ELSIF extract(epoch FROM timeout) > t.max_lifetime_seconds THEN
+            refusal := format('tenant "%s" limits lifetime_seconds to %s, and this asks for %s', t.path, t.max_lifetime_seconds, extract(epoch FROM timeout)::bigint);
         END IF;
+        EXIT WHEN refusal IS NOT NULL;
     END LOOP;
-    RETURN NULL;
-END $$;
-
--- The tightest limit on lifetime at or above a tenant.
-CREATE FUNCTION lifetime_limit(tenant text) RETURNS interval LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT min(max_lifetime_seconds) * interval '1 s' FROM tenants WHERE path = ANY (lineage(tenant)));
 END $$;
 
 CREATE FUNCTION take_use_lock() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -120,6 +119,7 @@ DECLARE
     saved builds;
     action text;
     avoid text;
+    verdict record;
     place record;
     assigned jsonb := '{}';
 BEGIN
@@ -154,14 +154,15 @@ BEGIN
         END IF;
 
         s.timeout := coalesce(nullif((request->>'timeout_ms')::bigint, 0) * interval '1 ms', s.timeout);
-        IF request ? 'flexible' THEN
-            s.timeout := least(s.timeout, lifetime_limit(s.tenant));
-        END IF;
-        detail := CASE WHEN request ? 'moving' THEN '' ELSE coalesce(refusal(s), '') END;
-        IF detail <> '' THEN
-            outcome := 'denied';
-            RETURN NEXT;
-            CONTINUE;
+        IF NOT request ? 'moving' THEN
+            verdict := admit(s, request ? 'flexible');
+            s.timeout := verdict.timeout;
+            IF verdict.refusal IS NOT NULL THEN
+                outcome := 'denied';
+                detail := verdict.refusal;
+                RETURN NEXT;
+                CONTINUE;
+            END IF;
         END IF;
 
         DELETE FROM warm WHERE s.id IS NULL AND ctid = (

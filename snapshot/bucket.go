@@ -157,7 +157,7 @@ func (s *Store) download(ctx context.Context, kind Kind, name string) error {
 	if err != nil {
 		return err
 	}
-	a := Artifact{Name: name, Dir: draft.Dir}
+	a := Artifact{Name: name, Dir: draft.Dir, sums: &s.sums}
 	if a.Manifest, err = readManifest(draft.Dir); err != nil {
 		return fmt.Errorf("cannot open %s: %w", name, err)
 	}

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hearth-sandbox/hearth/internal/sparse"
 	"github.com/hearth-sandbox/hearth/internal/vmm"
 )
 
@@ -41,6 +40,7 @@ type Artifact struct {
 	Name string
 	Dir  string
 
+	sums       *recentSums
 	workingSet atomic.Pointer[vmm.WorkingSet]
 }
 
@@ -72,12 +72,12 @@ func (a *Artifact) Size() (bytes int64) {
 	return bytes
 }
 
-// Verify reads every file and compares it with the manifest.
+// Verify compares every file with the manifest.
 func (a *Artifact) Verify() error {
 	var group errgroup.Group
 	for name, want := range a.Files {
 		group.Go(func() error {
-			got, err := sparse.Sum(filepath.Join(a.Dir, name))
+			got, err := a.sums.of(filepath.Join(a.Dir, name))
 			if err != nil {
 				return fmt.Errorf("%s is corrupt: its file %s cannot be read: %w", a.Name, name, err)
 			}

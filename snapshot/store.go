@@ -51,12 +51,14 @@ type Store struct {
 	dir      string
 	opened   time.Time
 	pins     pins
+	sums     recentSums
 	fetching singleflight.Group
 }
 
 // Open prepares dir and drops what an interrupted build left there.
 func Open(dir string) (*Store, error) {
 	s := &Store{dir: dir, opened: time.Now(), pins: pins{held: map[string]int{}, released: map[string]time.Time{}}}
+	s.sums.taken = map[version]takenSum{}
 	err := os.RemoveAll(s.scratch())
 	for _, sub := range []Kind{Kit, Image, Snapshot, "scratch"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, string(sub)), 0o700))
@@ -78,7 +80,7 @@ func (s *Store) Get(kind Kind, name string) (*Artifact, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", name, err)
 	}
-	return &Artifact{Manifest: m, Name: name, Dir: dir}, nil
+	return &Artifact{Manifest: m, Name: name, Dir: dir, sums: &s.sums}, nil
 }
 
 // Draft is an artifact being written.
@@ -105,7 +107,7 @@ func (d *Draft) Publish(kind Kind, name string, m Manifest) (*Artifact, error) {
 	}
 	err := eachFile(d.Dir, func(name string) (err error) {
 		path := filepath.Join(d.Dir, name)
-		if m.Files[name], err = sum(path); err != nil {
+		if m.Files[name], err = d.store.sums.take(path, sum); err != nil {
 			return err
 		}
 		if kind != Kit { // a jailed VMM reads these as its own user, through a link

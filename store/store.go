@@ -59,6 +59,13 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	for pool, size := range map[**pgxpool.Pool]int32{&s.db: 8, &s.claims: 1, &s.acks: 1} {
 		cfg := cfg.Copy()
 		cfg.MaxConns, cfg.MinConns = size, 1
+		if pool == &s.acks {
+			// Planning an acknowledgement takes longer than running it. The one plan must also suit a table that has grown since.
+			cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+				_, err := conn.Exec(ctx, `SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off`)
+				return err
+			}
+		}
 		if *pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 			return nil, err
 		}

@@ -1,4 +1,6 @@
 // Command hearth-guest is PID 1 in a sandbox. With -mount it is instead the process that serves one volume.
+//
+//go:debug updatemaxprocs=0
 package main
 
 import (

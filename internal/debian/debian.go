@@ -36,6 +36,9 @@ var baseRecipe = []string{
 	`--customize-hook=echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > "$1/etc/sudoers.d/user" && chmod 0440 "$1/etc/sudoers.d/user"`,
 	// A sandbox is disposable, so pip needs no protecting from its owner.
 	`--customize-hook=rm "$1"/usr/lib/python3*/EXTERNALLY-MANAGED`,
+	// These spare each program a dozen files, and each login shell a process.
+	`--customize-hook=chroot "$1" localedef --add-to-archive /usr/lib/locale/C.utf8`,
+	`--customize-hook=sed -i 's/"$(id -u)"/"${EUID:-$(id -u)}"/' "$1/etc/profile"`,
 }
 
 const interpreterPackages = "--include=python3-ipykernel,python3-jupyter-client,python3-matplotlib,python3-matplotlib-inline,python3-numpy,python3-pandas"

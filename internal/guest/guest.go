@@ -11,7 +11,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
@@ -47,8 +46,7 @@ func Run(cfg Config) error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a sandbox")
 	}
-	// Handled rather than ignored, because children would inherit an ignored signal.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
+	settleSignals()
 	syscall.Umask(0o022)
 
 	var listener net.Listener

@@ -119,7 +119,7 @@ func (h *Host) restore(ctx context.Context, sb *sandbox, from *snapshot.Artifact
 	if err = cmp.Or(err, inst.Promote()); err != nil {
 		return nil, errors.Join(err, inst.Destroy())
 	}
-	if _, isTemplate := h.templates.checked.Load(from.Name); isTemplate { // any other is verified, and so read whole, at each restore
+	if _, isTemplate := h.templates.checked.Load(from.Name); isTemplate { // any other has been read whole lately, to verify it
 		from.LearnWorkingSet(inst.Machine)
 	}
 	return inst, nil

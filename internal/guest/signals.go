@@ -1,0 +1,30 @@
+package guest
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const firstRealTime, lastSignal = 35, 64
+
+// settleSignals keeps the agent alive whatever it is sent. It leaves as few handlers as it can,
+// because each new process resets them one by one, and none ignored, which a process would inherit.
+func settleSignals() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
+	unused := []syscall.Signal{
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGCHLD, syscall.SIGXCPU, syscall.SIGXFSZ,
+		syscall.SIGVTALRM, syscall.SIGWINCH, syscall.SIGIO, syscall.SIGPWR,
+	}
+	for sig := syscall.Signal(firstRealTime); sig <= lastSignal; sig++ {
+		unused = append(unused, sig)
+	}
+	var byDefault [4]uint64 // a struct sigaction; PID 1 is not sent a signal that it has left at that
+	for _, sig := range unused {
+		signal.Ignore(sig) // the only way to make the runtime forget its handler
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, lastSignal/8, 0, 0)
+	}
+}

@@ -58,8 +58,12 @@ func (r *run) sweep(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) largeBurst(ctx context.Context) error {
-	return r.burst(ctx, r.row("large_burst_create"), r.Burst)
+func (r *run) largeBurst(ctx context.Context) (err error) {
+	row := r.row("large_burst_create")
+	for i := 0; err == nil && i < 3; i++ {
+		err = r.burst(ctx, row, r.Burst)
+	}
+	return err
 }
 
 func procNumber(file, label string) float64 {

@@ -18,10 +18,12 @@ import (
 )
 
 const (
-	// quiet is how long refill stays off the CPU after a request, unless the pool is running low.
+	// quiet is how long refill stays off the CPU after a request.
 	quiet = 60 * time.Millisecond
 	// maxYield stops steady traffic from putting refill off for ever.
 	maxYield = 300 * time.Millisecond
+	// lowYield is all that a pool which runs low waits, once: enough for the burst that drained it to be answered.
+	lowYield = 40 * time.Millisecond
 	// demandWindow is how many seconds of creates a pool grows to hold.
 	demandWindow = 10 * time.Second
 	firstBackoff = 250 * time.Millisecond
@@ -181,6 +183,9 @@ func (m *Manager) plan(now time.Time) (jobs []func(context.Context), wait time.D
 			short = append(short, p)
 		}
 	}
+	if len(short) == 0 {
+		m.waitingFrom = time.Time{}
+	}
 	for ; busy < m.cfg.Workers && len(short) > 0; busy++ {
 		p := slices.MinFunc(short, func(a, b *pool) int { return a.size()*b.target - b.size()*a.target })
 		if pause := m.yieldLocked(now, p); pause > 0 {
@@ -201,7 +206,10 @@ func (m *Manager) yieldLocked(now time.Time, p *pool) time.Duration {
 	if m.waitingFrom.IsZero() {
 		m.waitingFrom = now
 	}
-	if pause > 0 && 2*p.size() >= p.target && now.Sub(m.waitingFrom) < maxYield {
+	if 2*p.size() < p.target {
+		return max(0, min(pause, lowYield-now.Sub(m.waitingFrom)))
+	}
+	if pause > 0 && now.Sub(m.waitingFrom) < maxYield {
 		return pause
 	}
 	m.waitingFrom = time.Time{}

@@ -6,8 +6,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// MaxBatch keeps a batch's ids well within a notification's 8,000 bytes.
-const MaxBatch = 128
+// MaxBatch is large enough to make a commit's cost small, and small enough that hosts
+// answer the start of a burst while its rest is claimed. Its ids must fit in a notification's 8,000 bytes.
+const MaxBatch = 32
 
 // Claim asks for a sandbox. Its Ticket is also its id if no warm one is found.
 type Claim struct {

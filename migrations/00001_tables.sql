@@ -35,7 +35,7 @@ CREATE TABLE api_keys (
 
 CREATE TABLE audit (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    at         timestamptz NOT NULL DEFAULT now(),
+    at         timestamptz NOT NULL DEFAULT clock_timestamp(),
     tenant     text COLLATE "C" NOT NULL,
     actor      text NOT NULL,
     action     text COLLATE "C" NOT NULL,
@@ -45,11 +45,11 @@ CREATE TABLE audit (
     request_id text NOT NULL DEFAULT '',
     detail     text NOT NULL DEFAULT ''
 );
-CREATE INDEX audit_tenant ON audit (tenant, id);
-CREATE INDEX audit_action ON audit (action, id);
-CREATE INDEX audit_target ON audit (target, id);
-CREATE INDEX audit_actor ON audit (actor, id);
-CREATE INDEX audit_refused ON audit (outcome, id) WHERE outcome <> 'ok';
+CREATE INDEX audit_tenant ON audit (tenant, at);
+CREATE INDEX audit_action ON audit (action, at);
+CREATE INDEX audit_target ON audit (target, at);
+CREATE INDEX audit_actor ON audit (actor, at);
+CREATE INDEX audit_refused ON audit (outcome, at) WHERE outcome <> 'ok';
 CREATE INDEX audit_time ON audit (at);
 
 -- The keys that nodes know each other by. Whoever can write here is part of the cluster.

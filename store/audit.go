@@ -41,6 +41,7 @@ type AuditFilter struct {
 }
 
 // Entries writes only the conditions that are set, and has each query planned for its values: the best index depends on them.
+// The order is by time and not by id, so that a period far in the past is as quick to find as the latest.
 func (s *Store) Entries(ctx context.Context, f AuditFilter) ([]Entry, error) {
 	where, args := "true", []any{pgx.QueryExecModeDescribeExec}
 	and := func(set bool, condition string, value any) {
@@ -55,9 +56,9 @@ func (s *Store) Entries(ctx context.Context, f AuditFilter) ([]Entry, error) {
 	and(f.Outcome != "", "outcome = ?", f.Outcome)
 	and(!f.Since.IsZero(), "at >= ?", f.Since)
 	and(!f.Until.IsZero(), "at < ?", f.Until)
-	and(f.Before != 0, "id < ?", f.Before)
+	and(f.Before != 0, "(at, id) < ((SELECT at FROM audit WHERE id = ?), ?)", f.Before)
 	and(f.Scope != "", "(tenant = ? OR tenant > ? || '/' AND tenant < ? || '0')", f.Scope) // '0' follows '/'
-	return query(ctx, s.db, pgx.RowToStructByPos[Entry], `SELECT `+entryColumns+` FROM audit WHERE `+where+` ORDER BY id DESC LIMIT `+strconv.Itoa(f.Limit), args...)
+	return query(ctx, s.db, pgx.RowToStructByPos[Entry], `SELECT `+entryColumns+` FROM audit WHERE `+where+` ORDER BY at DESC, id DESC LIMIT `+strconv.Itoa(f.Limit), args...)
 }
 
 // Events returns the lifecycle entries after an id, of all tenants. They are written

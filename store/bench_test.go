@@ -38,8 +38,10 @@ func BenchmarkQueriesWithALongPast(b *testing.B) {
 		"audit/no-match": audit(store.AuditFilter{Scope: "none"}), "audit/rare-action": audit(store.AuditFilter{Scope: "t7", Action: "key.revoke"}),
 		"audit/leaf-action": audit(store.AuditFilter{Scope: "t7/507", Action: "sandbox.create"}), "audit/leaf-denied": audit(store.AuditFilter{Scope: "t7/507", Outcome: "denied"}),
 		"audit/target": audit(store.AuditFilter{Target: "s5"}), "audit/deep-page": audit(store.AuditFilter{Scope: "t7", Before: 5000}),
-		"audit/long-ago": audit(store.AuditFilter{Until: time.Now().Add(-240 * time.Hour)}),
-		"list/all":       list(store.SandboxFilter{}), "list/leaf": list(store.SandboxFilter{Scope: "t7/507"}),
+		"audit/long-ago":         audit(store.AuditFilter{Until: time.Now().Add(-240 * time.Hour)}),
+		"audit/leaf-long-ago":    audit(store.AuditFilter{Scope: "t7/507", Action: "command.run", Until: time.Now().Add(-240 * time.Hour)}),
+		"audit/subtree-long-ago": audit(store.AuditFilter{Scope: "t7", Until: time.Now().Add(-120 * time.Hour)}),
+		"list/all":               list(store.SandboxFilter{}), "list/leaf": list(store.SandboxFilter{Scope: "t7/507"}),
 		"list/metadata": list(store.SandboxFilter{Metadata: map[string]string{"n": "51"}}),
 	} {
 		b.Run(name, func(b *testing.B) {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -54,6 +55,8 @@ type sandbox struct {
 	freeable bool // that memory is on its way back, or can be had by evicting it
 	// offering is set while the database may not show the sandbox yet.
 	offering bool
+	// loss says why it died. The database's notice of that may reach drop first, with less to say.
+	loss error
 }
 
 func newSandbox(id string, generation int) *sandbox {
@@ -120,6 +123,10 @@ func (h *Host) started(sb *sandbox, inst *instance.Instance, to phase) {
 
 func (h *Host) died(sb *sandbox) {
 	reason := lossReason(sb.inst.OOMKilled())
+	loss := fault.New(fault.NotRunning, "sandbox %s is lost: %s", sb.id, reason)
+	h.mu.Lock()
+	sb.loss = loss
+	h.mu.Unlock()
 	switch h.phaseOf(sb) {
 	case ending:
 		return
@@ -134,7 +141,7 @@ func (h *Host) died(sb *sandbox) {
 		}
 		h.markLost(h.ctx, sb.id, sb.generation, reason)
 	}
-	h.drop(sb, fault.New(fault.NotRunning, "sandbox %s is lost: %s", sb.id, reason))
+	h.drop(sb, loss)
 }
 
 func lossReason(oom bool) string {
@@ -187,7 +194,7 @@ func (h *Host) drop(sb *sandbox, cause error) {
 		go h.pools.Lost(sb.spec, sb.id)
 	}
 	h.advanceLocked(sb, ending)
-	sb.inst.Guest.Close(cause)
+	sb.inst.Guest.Close(cmp.Or(sb.loss, cause))
 	h.spawnLocked(func() { h.destroy(sb) })
 }
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -78,6 +79,23 @@ func TestSandboxesOutliveTheDaemon(t *testing.T) {
 			crash(t, b.ID)
 			eventually(t, "the death of an adopted sandbox is noticed", func() bool { return b.state() == "lost" })
 		})
+	}
+}
+
+// The host's own account of a death races the database's notice of it, so this takes many.
+func TestCallsCutByADeathSayWhy(t *testing.T) {
+	for range scaled(4, 1) {
+		boxes := make([]box, scaled(8, 2))
+		streams := make([]*client.Stream, len(boxes))
+		for i := range boxes {
+			boxes[i] = newBox(t)
+			streams[i] = boxes[i].start(client.CommandRequest{Shell: "sleep 1000"})
+		}
+		parallel(len(boxes), func(i int) { crash(t, boxes[i].ID) })
+		for i, s := range streams {
+			assert.Contains(t, refused(t, "sandbox_not_running", second(s.Copy(io.Discard, io.Discard))), "is lost: crashed")
+			assert.Equal(t, "lost", boxes[i].state())
+		}
 	}
 }
 

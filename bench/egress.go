@@ -75,7 +75,7 @@ func serveOrigin(dir string) (port string, stop func(), err error) {
 //go:embed download.py
 var downloader string
 
-// egress runs the same programs three ways: on the host, in a sandbox whose bytes are only relayed, and in one whose TLS is terminated.
+// egress runs the same programs on the host, in a sandbox whose bytes are only relayed, and in ones whose TLS is terminated.
 func (r *run) egress(ctx context.Context) error {
 	if r.Origin == "" {
 		return nil
@@ -89,12 +89,20 @@ func (r *run) egress(ctx context.Context) error {
 		out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output()
 		return string(out), err
 	})
-	for _, way := range []string{"relayed", "terminated"} {
-		sb, err := r.c.Create(ctx, client.CreateRequest{Network: map[string]*client.Network{"terminated": {Allow: []string{originName}}}[way]})
+	byName := &client.Network{Allow: []string{originName}}
+	for _, way := range []struct {
+		name string
+		req  client.CreateRequest
+	}{
+		{"relayed", client.CreateRequest{}},
+		{"terminated", client.CreateRequest{Network: byName}},
+		{"terminated_2_vcpus", client.CreateRequest{Network: byName, Size: client.Size{VCPUs: 2}}},
+	} {
+		sb, err := r.c.Create(ctx, way.req)
 		if err != nil {
 			return err
 		}
-		r.fetchAll(way, originName, port, func(argv []string) (string, error) {
+		r.fetchAll(way.name, originName, port, func(argv []string) (string, error) {
 			result, err := r.c.Run(ctx, sb.ID, client.CommandRequest{Argv: argv})
 			if err != nil {
 				return "", err

@@ -135,7 +135,7 @@ CREATE TABLE sandboxes (
     -- Null exactly while the sandbox is on a host and counts as its tenant's use.
     released_at     timestamptz,
     deleted_at      timestamptz
-) WITH (fillfactor = 80);
+) WITH (fillfactor = 80, toast_tuple_target = 8160); -- a create does not wait for its policy or env to be compressed
 CREATE INDEX sandboxes_held ON sandboxes (host) WHERE released_at IS NULL;
 CREATE INDEX sandboxes_listed ON sandboxes (seq) WHERE deleted_at IS NULL;
 CREATE INDEX sandboxes_deleted ON sandboxes (deleted_at) WHERE deleted_at IS NOT NULL;

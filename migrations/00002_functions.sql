@@ -110,9 +110,10 @@ BEGIN
 END $$;
 
 -- Assigns a batch of creates and resumes, and returns one row for each, in order.
+-- Sorting is discouraged so that the oldest warm row comes from the index: a plan made for a small pool would check every row.
 CREATE FUNCTION claim_sandboxes(requests jsonb)
 RETURNS TABLE (outcome text, detail text, sandbox sandboxes)
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_sort = off SET jit = off AS $$
 DECLARE
     request jsonb;
     s sandboxes;

@@ -46,7 +46,7 @@ func Run(cfg Config) error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a sandbox")
 	}
-	settleSignals()
+	surviveSignals()
 	syscall.Umask(0o022)
 
 	var listener net.Listener
@@ -56,6 +56,7 @@ func Run(cfg Config) error {
 			listener, err = vsock.ListenContextID(0xffffffff, guestnet.AgentPort, nil)
 		}
 	} else {
+		shedHandlers()
 		config := net.ListenConfig{KeepAlive: -1}
 		listener, err = config.Listen(context.Background(), "tcp4", fmt.Sprintf("%s:%d", guestnet.GuestIP, guestnet.AgentPort))
 	}

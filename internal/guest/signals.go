@@ -11,10 +11,15 @@ import (
 
 const firstRealTime, lastSignal = 35, 64
 
-// settleSignals keeps the agent alive whatever it is sent. It leaves as few handlers as it can,
-// because each new process resets them one by one, and none ignored, which a process would inherit.
-func settleSignals() {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
+// surviveSignals handles those that would end a Go program. Ignoring them would not do, since a process inherits that.
+func surviveSignals() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT,
+		syscall.SIGILL, syscall.SIGTRAP, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGSTKFLT, syscall.SIGSYS)
+}
+
+// shedHandlers makes starting a process cheaper, since each resets the agent's handlers one by one.
+// It is for gVisor alone: Linux lets an unhandled signal kill PID 1 if its main thread has that signal blocked just then.
+func shedHandlers() {
 	unused := []syscall.Signal{
 		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGCHLD, syscall.SIGXCPU, syscall.SIGXFSZ,
 		syscall.SIGVTALRM, syscall.SIGWINCH, syscall.SIGIO, syscall.SIGPWR,

@@ -138,7 +138,7 @@ func TestCommands(t *testing.T) {
 			})
 		},
 		"the agent survives root and serves no guest process": func(t *testing.T, b box) {
-			b.sh(`sudo bash -c 'for signal in 1 2 3 6 9 10 12 13 14 15 17 {24..26} {28..30} {35..64}; do kill -$signal 1; done; true'`)
+			b.sh(`sudo bash -c 'for round in {1..20}; do for signal in {1..31} {35..64}; do kill -$signal 1; done; done'`)
 			assert.Equal(t, "ended", b.sh(`for signal in USR1 ALRM 40; do sh -c "kill -$signal \$\$; echo $signal is ignored"; done 2>/dev/null; echo ended`))
 			assert.NotContains(t, b.sh(`(exec 3<>/dev/tcp/169.254.77.2/52; printf '\1\0\0\0\16{"op":"hello"}' >&3; cat <&3) 2>/dev/null | tr -cd a-z; true`), "version")
 		},

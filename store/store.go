@@ -74,6 +74,8 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 }
 
 func migrate(ctx context.Context, cfg *pgx.ConnConfig) error {
+	cfg = cfg.Copy()
+	cfg.ConnectTimeout *= 5 // a node that starts on a busy machine has no request to fail fast for
 	db := stdlib.OpenDB(*cfg)
 	defer db.Close()
 	if err := db.PingContext(ctx); err != nil {

@@ -96,11 +96,11 @@ func (r *Runtime) start(ctx context.Context, cfg vmm.Config, verb ...string) (vm
 	if err := cmp.Or(writeBundle(cfg), makeDocks(cfg)); err != nil {
 		return nil, err
 	}
-	m := r.machine(cfg)
+	m, log := r.machine(cfg), cfg.Dir+"/runsc.log"
 	// Standard streams stay on /dev/null, because the sandbox would inherit them.
-	cmd := m.runsc(append(verb, "--detach", "--bundle="+cfg.Dir, "--pid-file="+cfg.Dir+"/pid", container)...)
+	cmd := m.runsc(log, append(verb, "--detach", "--bundle="+cfg.Dir, "--pid-file="+cfg.Dir+"/pid", container)...)
 	if err := vmm.Launch(ctx, cmd, cfg.Group, func() error { return showGuestMemory(cfg) }); err != nil {
-		return nil, m.explain(verb[0], err)
+		return nil, explain(verb[0], log, err)
 	}
 	return r.Adopt(cfg)
 }
@@ -144,10 +144,10 @@ func (r *Runtime) machine(cfg vmm.Config) *machine {
 	return &machine{cfg: cfg, state: filepath.Join(r.RunDir, filepath.Base(cfg.Dir))}
 }
 
-func (m *machine) runsc(args ...string) *exec.Cmd {
+func (m *machine) runsc(log string, args ...string) *exec.Cmd {
 	cmd := exec.Command(m.cfg.Kit+"/runsc", append([]string{
 		"--root=" + m.state,
-		"--log=" + m.cfg.Dir + "/runsc.log",
+		"--log=" + log,
 		"--overlay2=root:dir=" + m.cfg.Dir,
 		"--ignore-cgroups",
 		"--host-settings=ignore",
@@ -167,17 +167,18 @@ func (m *machine) runsc(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (m *machine) explain(verb string, err error) error {
+func explain(verb, log string, err error) error {
 	var tail vmm.Tail
-	log, _ := os.ReadFile(m.cfg.Dir + "/runsc.log")
-	_, _ = tail.Write(log)
+	text, _ := os.ReadFile(log)
+	_, _ = tail.Write(text)
 	return fmt.Errorf("runsc %s: %w: %s", verb, err, &tail)
 }
 
 func (m *machine) control(ctx context.Context, args ...string) error {
-	_ = os.Remove(m.cfg.Dir + "/runsc.log")
-	if err := vmm.Launch(ctx, m.runsc(append(args, container)...), m.cfg.Group, nil); err != nil {
-		return m.explain(args[0], err)
+	log := m.state + "/control.log" // off the data disk, so that it can say when that is full
+	_ = os.Remove(log)
+	if err := vmm.Launch(ctx, m.runsc(log, append(args, container)...), m.cfg.Group, nil); err != nil {
+		return explain(args[0], log, err)
 	}
 	return nil
 }

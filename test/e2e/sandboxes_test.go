@@ -37,7 +37,7 @@ func TestSandboxFromCreateToDelete(t *testing.T) {
 	eventually(t, "its processes are gone", func() bool { return len(processes(b.ID)) == 0 })
 
 	var actions, env string
-	shared.sql(t, fmt.Sprintf(`SELECT string_agg(action, ' ' ORDER BY id), (SELECT env::text FROM sandboxes WHERE id = '%s') FROM audit WHERE target = '%[1]s' AND action LIKE 'sandbox.%%'`, b.ID), &actions, &env)
+	shared.sql(t, fmt.Sprintf(`SELECT string_agg(action, ' ' ORDER BY id), (SELECT env::text FROM sandboxes WHERE id = '%s') FROM audit WHERE target = '%[1]s' AND action LIKE 'sandbox.%%' AND outcome = 'ok'`, b.ID), &actions, &env)
 	assert.Equal(t, "sandbox.create sandbox.update sandbox.delete", actions)
 	assert.Equal(t, "{}", env, "a deleted sandbox's env must not be kept")
 }

@@ -30,6 +30,8 @@ var guestLimits = wire.Limits{
 	// Below Firecracker's 1,023 vsock connections.
 	Calls:  900,
 	Broken: fault.New(fault.GuestUnreachable, "the sandbox's agent does not answer"),
+	// A VMM's sockets close before its death has been recorded.
+	Grace: 2 * time.Second,
 }
 
 var errEnded = fault.New(fault.NotRunning, "the sandbox has ended")

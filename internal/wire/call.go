@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/fault"
+	"github.com/hearth-sandbox/hearth/internal/loop"
 )
 
 const (
@@ -32,6 +33,8 @@ type Call struct {
 	sending  atomic.Bool
 	finished atomic.Bool
 	once     sync.Once
+
+	answered bool // only Next touches it
 }
 
 func (c *Call) begin(request any) error {
@@ -75,8 +78,12 @@ func (c *Call) Next() (Frame, error) {
 	_ = c.conn.SetReadDeadline(time.Now().Add(silenceLimit))
 	f, err := c.conn.ReadFrame()
 	if err != nil {
+		if c.answered {
+			loop.Sleep(c.ctx, c.client.limits.Grace)
+		}
 		return Frame{}, c.explain(err)
 	}
+	c.answered = true
 	c.finished.Store(f.Final())
 	if f.Kind != KindError {
 		return f, nil

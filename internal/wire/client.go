@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/fault"
 )
@@ -25,6 +26,8 @@ type Limits struct {
 	Calls int // calls in progress
 	// Broken is the error for a peer that cannot be reached or stops making sense.
 	Broken error
+	// Grace is how long a stream that breaks waits for Close to give a better cause.
+	Grace time.Duration
 }
 
 // NewClient returns a Client that has no connection yet.

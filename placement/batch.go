@@ -30,26 +30,54 @@ func (p *Placer) claim(ctx context.Context, claim store.Claim) (store.ClaimResul
 	}
 }
 
+// flush answers the claims that warm sandboxes serve, and then the rest.
 func (p *Placer) flush(ctx context.Context, batch []*pending) {
 	start := time.Now()
-	claims := make([]store.Claim, len(batch))
+	p.batchSize.Observe(float64(len(batch)))
+	warm, err := p.store.ClaimWarm(ctx, claimsOf(batch))
+	var rest []*pending
 	for i, item := range batch {
-		claims[i] = item.claim
+		switch {
+		case fault.Is(err, fault.Unavailable): // it may have committed, so it must not be tried again
+			p.answer(item, start, err)
+		case err == nil && warm[i] != nil:
+			item.result = store.ClaimResult{Outcome: store.Assigned, Sandbox: warm[i]}
+			p.answer(item, start, nil)
+		default:
+			rest = append(rest, item)
+		}
 	}
-	results, err := p.store.Claim(ctx, claims)
+	if len(rest) > 0 {
+		p.flushRest(ctx, rest, start)
+	}
+}
+
+func (p *Placer) flushRest(ctx context.Context, batch []*pending, start time.Time) {
+	results, err := p.store.Claim(ctx, claimsOf(batch))
 	if err != nil && len(batch) > 1 && !fault.Is(err, fault.Unavailable) {
 		// Postgres rejected something in the batch and rolled it back. Only its sender should fail.
-		p.flush(ctx, batch[:len(batch)/2])
-		p.flush(ctx, batch[len(batch)/2:])
+		p.flushRest(ctx, batch[:len(batch)/2], start)
+		p.flushRest(ctx, batch[len(batch)/2:], start)
 		return
 	}
 	for i, item := range batch {
 		if err == nil {
 			item.result = results[i]
 		}
-		item.done <- err
-		p.phases.WithLabelValues("queue").Observe(start.Sub(item.queued).Seconds())
-		p.observe("claim", start)
+		p.answer(item, start, err)
 	}
-	p.batchSize.Observe(float64(len(batch)))
+}
+
+func claimsOf(batch []*pending) []store.Claim {
+	claims := make([]store.Claim, len(batch))
+	for i, item := range batch {
+		claims[i] = item.claim
+	}
+	return claims
+}
+
+func (p *Placer) answer(item *pending, start time.Time, err error) {
+	item.done <- err
+	p.phases.WithLabelValues("queue").Observe(start.Sub(item.queued).Seconds())
+	p.observe("claim", start)
 }

@@ -95,7 +95,7 @@ func BenchmarkSimulatedHosts(b *testing.B) {
 		measure(b, len(writers), func(client int) error {
 			claim := newClaim()
 			claim.Sandbox.Ticket = ident.New()
-			_, err := writers[client].Claim(b.Context(), []store.Claim{claim})
+			_, err := writers[client].ClaimWarm(b.Context(), []store.Claim{claim})
 			return err
 		})
 	})

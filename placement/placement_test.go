@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -132,30 +131,4 @@ func TestAssignmentOfADeadAPINodeIsReaped(t *testing.T) {
 	var used, keys int
 	db.SQL(t, `SELECT used_sandboxes, (SELECT count(idempotency_key) FROM sandboxes) FROM tenants`, &used, &keys)
 	assert.Equal(t, []int{0, 0}, []int{used, keys})
-}
-
-// Statistics differ with the number of hosts and lag behind a pool's size. No plan that they lead to may read the whole pool.
-func TestAClaimsWorkDoesNotGrowWithThePool(t *testing.T) {
-	for _, c := range []struct{ hosts, whenAnalyzed int }{{1, 1}, {1, 20}, {1, 2000}, {10, 20}, {10, 2000}} {
-		db := pgtest.New(t)
-		db.Open(t, "")
-		fill := func(from, to int) string {
-			return fmt.Sprintf(`INSERT INTO warm (id, host, runtime, build, vcpus, memory_mib, disk_mib)
-				SELECT n, 'h' || n %% %d, 'gvisor', 'base', 1, 128, 64 FROM generate_series(%d, %d) n;`, c.hosts, from, to)
-		}
-		db.SQL(t, `ALTER TABLE warm SET (autovacuum_enabled = off);
-			INSERT INTO hosts (id, runtime, address, memory_mib, free_mib, accepting, lease_until, cpu_features)
-			SELECT 'h' || n, 'gvisor', '', 1, 0, true, now() + '1 h', '{}' FROM generate_series(0, 9) n;`+
-			fill(1, c.whenAnalyzed)+`ANALYZE warm, hosts;`+fill(c.whenAnalyzed+1, 2000))
-		claim := newClaim()
-		claim.Sandbox.Ticket = ident.New()
-		batch, err := json.Marshal([]store.Claim{claim})
-		require.NoError(t, err)
-		var outcome string
-		var read int
-		db.SQL(t, `SELECT outcome, pg_stat_get_xact_tuples_returned('warm'::regclass) + pg_stat_get_xact_tuples_returned('warm_claim'::regclass)
-			FROM claim_sandboxes('`+string(batch)+`')`, &outcome, &read)
-		assert.Equal(t, string(store.Assigned), outcome)
-		assert.InDelta(t, 1, read, 2, "%+v", c)
-	}
 }

@@ -59,18 +59,21 @@ func Open(ctx context.Context, url string, log *slog.Logger) (*Store, error) {
 	for pool, size := range map[**pgxpool.Pool]int32{&s.db: 8, &s.claims: 1, &s.acks: 1} {
 		cfg := cfg.Copy()
 		cfg.MaxConns, cfg.MinConns = size, 1
-		if pool == &s.acks {
-			// Planning an acknowledgement takes longer than running it. The one plan must also suit a table that has grown since.
-			cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-				_, err := conn.Exec(ctx, `SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off`)
-				return err
-			}
+		if pool != &s.db {
+			cfg.AfterConnect = planOnce
 		}
 		if *pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
+}
+
+// planOnce is for the create path, where planning a statement takes longer than running it.
+// The one plan must also suit a table that has grown since, so it must use indexes.
+func planOnce(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Exec(ctx, `SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_sort = off; SET jit = off`)
+	return err
 }
 
 func migrate(ctx context.Context, cfg *pgx.ConnConfig) error {

@@ -61,17 +61,30 @@ func scanClaim(row pgx.CollectableRow) (r ClaimResult, err error) {
 	return r, err
 }
 
+const (
+	acknowledge = `UPDATE sandboxes s SET state = 'running', source = coalesce(nullif($3, ''), source),
+			-- Time spent waiting for a restore is not taken from the sandbox's life.
+			expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END
+		WHERE id = ANY ($2) AND host = $1 AND state IN ('creating', 'resuming') AND generation = ($4::integer[])[array_position($2, id)]
+		RETURNING ` + sandboxColumns
+	// Every node reads every notification, so a batch sends one. A lone create is spared the plan that gathers it.
+	acknowledgeOne  = acknowledge + `, pg_notify('hearth', 'ready ' || ticket), ` + lazyCommit
+	acknowledgeMany = `WITH s AS (` + acknowledge + `),
+		told AS MATERIALIZED (SELECT pg_notify('hearth', 'ready ' || string_agg(ticket, ' ')), ` + lazyCommit + ` FROM s HAVING count(*) > 0)
+		SELECT * FROM s, told`
+)
+
 // Acknowledge marks a host's assignments as running and wakes those who wait for
 // them. It returns the rows that were still the host's to take. source, if set, corrects theirs.
 func (s *Store) Acknowledge(ctx context.Context, host string, ids []string, generations []int, source string) ([]Sandbox, error) {
-	return query(ctx, s.acks, scanSandbox, `WITH s AS (
-			UPDATE sandboxes SET state = 'running', source = coalesce(nullif($3, ''), source),
-				-- Time spent waiting for a restore is not taken from the sandbox's life.
-				expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END
-			WHERE id = ANY ($2) AND host = $1 AND state IN ('creating', 'resuming')
-				AND generation = ($4::integer[])[array_position($2, id)] RETURNING *),
-		told AS MATERIALIZED (SELECT pg_notify('hearth', 'ready ' || string_agg(ticket, ' ')), `+lazyCommit+` FROM s HAVING count(*) > 0)
-		SELECT `+sandboxColumns+` FROM s, told`, host, ids, source, generations)
+	sql := acknowledgeMany
+	if len(ids) == 1 {
+		sql = acknowledgeOne
+	}
+	return query(ctx, s.acks, func(row pgx.CollectableRow) (sb Sandbox, err error) {
+		err = row.Scan(append(sb.fields(), nil, nil)...)
+		return sb, err
+	}, sql, host, ids, source, generations)
 }
 
 // Why an assignment was abandoned.

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -157,4 +158,29 @@ func TestAClaimsWorkDoesNotGrowWithTheCluster(t *testing.T) {
 		}, 10*time.Second, 10*time.Millisecond)
 		assert.Less(t, read, 50, "%+v", c)
 	}
+}
+
+func TestClaimWarmSeesWhatTheLocksLastHolderDid(t *testing.T) {
+	db := pgtest.New(t)
+	st := db.Open(t, "")
+	require.NoError(t, st.Heartbeat(t.Context(), store.Host{ID: "h", Runtime: "gvisor"}, time.Hour))
+	require.NoError(t, st.AddWarm(t.Context(), "w", "h", "gvisor", specOf(1)))
+	holder, err := pgx.Connect(t.Context(), db.URL)
+	require.NoError(t, err)
+	defer holder.Close(t.Context())
+	_, err = holder.Exec(t.Context(), `BEGIN; SELECT lock_use(); UPDATE tenants SET max_sandboxes = 0`)
+	require.NoError(t, err)
+
+	got := make(chan []*store.Sandbox, 1)
+	go func() {
+		rows, _ := st.ClaimWarm(t.Context(), []store.Claim{{Sandbox: &store.Sandbox{Spec: specOf(1)}, TimeoutMS: 1000}})
+		got <- rows
+	}()
+	require.Eventually(t, func() (waiting bool) {
+		db.SQL(t, `SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)`, &waiting)
+		return waiting
+	}, 5*time.Second, time.Millisecond)
+	_, err = holder.Exec(t.Context(), `COMMIT`)
+	require.NoError(t, err)
+	assert.Equal(t, []*store.Sandbox{nil}, <-got)
 }

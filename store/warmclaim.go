@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -11,43 +12,49 @@ import (
 
 // claimWarm serves creates of one tenant and one kind of sandbox, as far as limits and warm rows reach.
 // It must admit nothing that claim_sandboxes would refuse, which a test checks.
-const claimWarm = `WITH allowed AS (
-		SELECT least(min(max_sandboxes - used_sandboxes), min((max_vcpus - used_vcpus) / $3::integer), min((max_memory_mib - used_memory_mib) / $4::integer),
-				min(CASE WHEN max_creates_per_second = 0 THEN 0 WHEN max_creates_per_second > 0 THEN floor(credit_now(t))::bigint END)) AS creates,
+// A lone create pays mostly for starting each node of the plan, so its fields are read by subscript and not joined.
+const claimWarm = `WITH r AS NOT MATERIALIZED (
+		SELECT $8::text[] AS tickets, $9::text[] AS templates, $10::jsonb[] AS envs, $11::jsonb[] AS metadatas, $12::text[] AS on_timeouts,
+			$13::jsonb[] AS options, $14::jsonb[] AS networks, $15::text[] AS keys, $16::text[] AS hashes, $17::interval[] AS timeouts,
+			$18::boolean[] AS flexible, $19::text[] AS actors, $20::text[] AS addresses, $21::text[] AS request_ids),
+	limits AS (
+		SELECT min(least(max_sandboxes - used_sandboxes, (max_vcpus - used_vcpus) / $4::integer, (max_memory_mib - used_memory_mib) / $5::integer,
+				CASE WHEN max_creates_per_second = 0 THEN 0 WHEN max_creates_per_second > 0 THEN floor(credit_now(t))::bigint END)) AS creates,
 			min(max_lifetime_seconds) * interval '1 s' AS lifetime
-		FROM tenants t WHERE path = ANY (lineage($1))),
-	wanted AS (
-		SELECT row_number() OVER () AS turn, r.*, least(r.asked, lifetime) AS timeout
-		FROM allowed, unnest($7::text[], $8::text[], $9::jsonb[], $10::jsonb[], $11::text[], $12::jsonb[], $13::jsonb[], $14::text[], $15::text[],
-				$16::interval[], $17::boolean[], $18::text[], $19::text[], $20::text[])
-			AS r (ticket, template, env, metadata, on_timeout, options, network, key, request_hash, asked, flexible, actor, address, request_id)
-		WHERE (r.flexible OR r.asked <= lifetime) IS NOT FALSE
-		  AND (r.key = '' OR (SELECT true FROM sandboxes x WHERE x.tenant = $1 AND x.idempotency_key = r.key) IS NULL)
-		LIMIT (SELECT CASE WHEN creates < 0 THEN 0 ELSE creates END FROM allowed)),
+		FROM tenants t WHERE path = ANY ($2)),
+	admitted AS (
+		SELECT lifetime, ARRAY(
+			SELECT i FROM generate_series(1, cardinality(tickets)) i
+			WHERE (flexible[i] OR timeouts[i] <= lifetime) IS NOT FALSE
+			  AND (keys[i] = '' OR (SELECT true FROM sandboxes x WHERE x.tenant = $1 AND x.idempotency_key = keys[i]) IS NULL)
+			LIMIT CASE WHEN creates < 0 THEN 0 ELSE creates END) AS places
+		FROM limits, r),
 	taken AS (
 		DELETE FROM warm WHERE ctid = ANY (ARRAY(
 			SELECT w.ctid FROM warm w
-			WHERE (w.build, w.vcpus, w.memory_mib, w.disk_mib) = ($2, $3, $4, $5::integer) AND $6 IN ('', w.runtime)
+			WHERE (w.build, w.vcpus, w.memory_mib, w.disk_mib) = ($3, $4, $5, $6::integer) AND $7 IN ('', w.runtime)
 			  AND (SELECT h.accepting AND NOT h.draining AND h.lease_until > now() FROM hosts h WHERE h.id = w.host)
-			ORDER BY w.seq LIMIT (SELECT count(*) FROM wanted) FOR UPDATE SKIP LOCKED))
+			ORDER BY w.seq LIMIT (SELECT cardinality(places) FROM admitted) FOR UPDATE SKIP LOCKED))
 		RETURNING id, host, runtime),
-	got AS (SELECT count(*) AS n, array_agg(id) AS ids, array_agg(host) AS hosts, array_agg(runtime) AS runtimes FROM taken),
+	paired AS (SELECT id, host, runtime, lifetime, places[row_number() OVER ()] AS i FROM taken, admitted),
 	charged AS (
-		UPDATE tenants t SET used_sandboxes = used_sandboxes + n, used_vcpus = used_vcpus + n * $3, used_memory_mib = used_memory_mib + n * $4,
+		UPDATE tenants t SET used_sandboxes = used_sandboxes + n, used_vcpus = used_vcpus + n * $4, used_memory_mib = used_memory_mib + n * $5,
 			credit = greatest(credit_now(t) - n, 0), credit_at = greatest(credit_at, now())
-		FROM got WHERE n > 0 AND path = ANY (lineage($1))),
+		FROM (SELECT count(*) AS n FROM taken) counted WHERE n > 0 AND path = ANY ($2)),
 	audited AS (
 		INSERT INTO audit (tenant, actor, action, target, outcome, address, request_id, detail)
-		SELECT $1, actor, 'sandbox.create', ids[turn], 'ok', address, request_id, template FROM got, wanted WHERE turn <= n),
-	made AS (
-		INSERT INTO sandboxes (id, host, runtime, source, state, tenant, ticket, template, build, vcpus, memory_mib, disk_mib,
-			env, metadata, on_timeout, options, network, idempotency_key, request_hash, timeout, expires_at)
-		SELECT ids[turn], hosts[turn], runtimes[turn], 'warm', 'creating', $1, ticket, template, $2, $3, $4, $5,
-			coalesce(env, '{}'), coalesce(metadata, '{}'), on_timeout, options, network, nullif(key, ''), request_hash, timeout, now() + timeout
-		FROM got, wanted WHERE turn <= n
-		RETURNING ticket, id, seq, state, host, generation, runtime, source, created_at, assigned_at, expires_at)
-	SELECT * FROM made
-	WHERE (SELECT count(*) FROM (SELECT pg_notify('hearth_' || host, 'assign ' || string_agg(id, ' ')) FROM taken GROUP BY host) told) > 0`
+		SELECT $1, actors[i], 'sandbox.create', id, 'ok', addresses[i], request_ids[i], templates[i] FROM paired, r),
+	told AS (SELECT pg_notify('hearth_' || host, 'assign ' || string_agg(id, ' ')) FROM taken GROUP BY host)
+	INSERT INTO sandboxes (id, host, runtime, source, state, tenant, ticket, template, build, vcpus, memory_mib, disk_mib,
+		env, metadata, on_timeout, options, network, idempotency_key, request_hash, timeout, expires_at)
+	SELECT id, host, runtime, 'warm', 'creating', $1, tickets[i], templates[i], $3, $4, $5, $6,
+		coalesce(envs[i], '{}'), coalesce(metadatas[i], '{}'), on_timeouts[i], options[i], networks[i], nullif(keys[i], ''), hashes[i],
+		least(timeouts[i], lifetime), now() + least(timeouts[i], lifetime)
+	FROM paired, r WHERE (SELECT count(*) FROM told) > 0
+	RETURNING ticket, id, seq, state, host, generation, runtime, source, created_at, assigned_at, expires_at`
+
+// lockUse is lock_use() without the cost of entering PL/pgSQL.
+const lockUse = `SELECT pg_advisory_xact_lock(hashtext('hearth.use'))`
 
 // warmKind is what the creates of one statement share.
 type warmKind struct {
@@ -74,7 +81,7 @@ func (s *Store) ClaimWarm(ctx context.Context, batch []Claim) ([]*Sandbox, error
 	}
 	// A pipeline is one transaction. The lock has its own statement, so that the others see what its last holder did.
 	var pipeline pgx.Batch
-	pipeline.Queue(`SELECT lock_use()`)
+	pipeline.Queue(lockUse)
 	for kind, claims := range kinds {
 		pipeline.Queue(claimWarm, kind.arguments(claims)...).Query(func(rows pgx.Rows) error {
 			var r Sandbox
@@ -96,7 +103,7 @@ func (s *Store) ClaimWarm(ctx context.Context, batch []Claim) ([]*Sandbox, error
 
 func (k warmKind) arguments(claims []Claim) []any {
 	return []any{
-		k.tenant, k.Build, k.VCPUs, k.MemoryMiB, k.DiskMiB, k.runtime,
+		k.tenant, lineage(k.tenant), k.Build, k.VCPUs, k.MemoryMiB, k.DiskMiB, k.runtime,
 		each(claims, func(c Claim) string { return c.Sandbox.Ticket }),
 		each(claims, func(c Claim) string { return c.Sandbox.Template }),
 		each(claims, func(c Claim) map[string]string { return c.Sandbox.Env }),
@@ -112,6 +119,17 @@ func (k warmKind) arguments(claims []Claim) []any {
 		each(claims, func(c Claim) string { return c.Who.Address }),
 		each(claims, func(c Claim) string { return c.Who.RequestID }),
 	}
+}
+
+// lineage is a tenant and its ancestors.
+func lineage(tenant string) []string {
+	paths := []string{""}
+	for i := range len(tenant) {
+		if tenant[i] == '/' {
+			paths = append(paths, tenant[:i])
+		}
+	}
+	return slices.Compact(append(paths, tenant))
 }
 
 func each[T any](claims []Claim, field func(Claim) T) []T {

@@ -61,14 +61,19 @@ func TestSDKInterpreter(t *testing.T) {
 	withSDKs(t)("PYTHONPATH=$SDKS/new" + pytest + "interpreter.py")
 }
 
-func TestSDKJavaScriptAndExamples(t *testing.T) {
+const runJS = "(cd $SDKS; node --input-type=module) < "
+
+func TestSDKJavaScript(t *testing.T) {
+	slow(t)
+	withSDKs(t)(runJS + "sdk.test.js")
+}
+
+func TestSDKExamples(t *testing.T) {
 	if emulated {
-		t.Skip("NOT RUN: the emulated host has neither Node nor Go")
+		t.Skip("NOT RUN: the emulated host has neither Go nor curl")
 	}
 	run := withSDKs(t)
-	const node = "(cd $SDKS; node --input-type=module) < "
-	run(node + "sdk.test.js")
-	for _, example := range []string{node + "../../examples/e2b_js.mjs", "PYTHONPATH=$SDKS/new python3 ../../examples/e2b_python.py", "sh ../../examples/curl.sh", "go run ../../examples/go"} {
+	for _, example := range []string{runJS + "../../examples/e2b_js.mjs", "PYTHONPATH=$SDKS/new python3 ../../examples/e2b_python.py", "sh ../../examples/curl.sh", "go run ../../examples/go"} {
 		assert.Equal(t, "42\n", run(example))
 	}
 }

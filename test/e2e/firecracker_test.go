@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/hearth-sandbox/hearth/client"
 )
 
 // counter reads the number after a label in one of the kernel's files.
@@ -100,4 +102,30 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 		return faults
 	}
 	assert.Greater(t, cold("on demand"), 2*cold("with prefetch"))
+}
+
+func TestFirecrackerNeedsNobodyToReadItsConsole(t *testing.T) {
+	if runtimeName != "firecracker" {
+		t.Skip("NOT RUN: this is about Firecracker; run `make test-firecracker`")
+	}
+	b := newBox(t)
+	must(shared.Run(ctx, b.ID, client.CommandRequest{Shell: "while echo noise > /dev/console; do sleep 0.1; done", User: "root", Background: true}))(t)
+	vmm := fmt.Sprint("/proc/", b.vmm())
+	goesOnWriting := func(when string) {
+		before := counter(t, vmm+"/io", "syscw:")
+		eventually(t, "the VMM writes "+when, func() bool { return counter(t, vmm+"/io", "syscw:") > before+200 })
+	}
+	shared.stop(t, syscall.SIGKILL)
+	t.Cleanup(func() {
+		require.NoError(t, shared.launch())
+		goesOnWriting("for the next daemon")
+		assert.Equal(t, "alive", b.sh("echo alive"))
+	})
+	goesOnWriting("with no daemon")
+	console := must(unix.Open(vmm+"/fd/1", unix.O_WRONLY|unix.O_NONBLOCK, 0))(t)
+	defer unix.Close(console)
+	for err := error(nil); err == nil; {
+		_, err = unix.Write(console, []byte("x"))
+	}
+	goesOnWriting("to a full console")
 }

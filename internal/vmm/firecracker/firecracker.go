@@ -156,7 +156,7 @@ func (*Runtime) Docks() bool { return false }
 func (*Runtime) Dock(context.Context, vmm.Config, int, volume.Folder) (string, error) { return "", nil }
 
 // Adopt implements vmm.Runtime.
-func (*Runtime) Adopt(cfg vmm.Config) (vmm.Machine, error) { return attach(cfg) }
+func (*Runtime) Adopt(cfg vmm.Config) (vmm.Machine, error) { return attach(cfg, drainConsole(cfg)) }
 
 // Release implements vmm.Runtime.
 func (*Runtime) Release(vmm.Config) error { return nil }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,27 +73,21 @@ func startJail(ctx context.Context, cfg vmm.Config) (*machine, error) {
 		WithExecFile(cfg.Kit+"/firecracker").WithChrootBaseDir(cfg.Dir).WithNetNS(cfg.Slot.Path()).
 		WithFirecrackerArgs("--api-sock", apiSocket, "--level", "Error")
 	cmd := exec.Command(cfg.Kit+"/jailer", slices.Concat([]string{"--new-pid-ns"}, builder.Args())...)
-	// The serial console is the guest's to flood, so only its end is kept, in memory.
-	console := new(vmm.Tail)
-	r, w, err := os.Pipe()
+	w, err := makeConsole(cfg)
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		defer r.Close()
-		_, _ = io.Copy(console, r)
-	}()
+	console := drainConsole(cfg)
 	cmd.Stdout, cmd.Stderr = w, w
 	err = vmm.Launch(ctx, cmd, cfg.Group, nil)
 	_ = w.Close()
 	var m *machine
 	if err == nil {
-		m, err = attach(cfg)
+		m, err = attach(cfg, console)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("jailer: %w: %s", err, console)
 	}
-	m.console = console
 	if err := m.awaitAPI(ctx); err != nil {
 		m.Close()
 		return nil, m.explain("start", err)

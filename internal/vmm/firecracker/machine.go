@@ -31,12 +31,12 @@ type machine struct {
 	console *vmm.Tail
 }
 
-func attach(cfg vmm.Config) (*machine, error) {
+func attach(cfg vmm.Config, console *vmm.Tail) (*machine, error) {
 	process, err := vmm.Watch(jailRoot(cfg)+"/firecracker.pid", cfg.Group)
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Process: process, cfg: cfg, console: new(vmm.Tail)}
+	m := &machine{Process: process, cfg: cfg, console: console}
 	transport := httptransport.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
 	transport.Transport = &http.Transport{
 		DisableKeepAlives: true,

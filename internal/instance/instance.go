@@ -65,8 +65,9 @@ type Instance struct {
 	attached context.Context
 	detach   context.CancelFunc
 
-	volumes     []volume.Folder
-	stopVolumes func()
+	volumes []volume.Folder
+	// stopVolumes is nil unless the daemon serves them. Its channel is closed once no request is in progress.
+	stopVolumes func() <-chan struct{}
 }
 
 // Promote gives the instance its full share of the CPU.
@@ -96,7 +97,6 @@ func (in *Instance) Destroyed() <-chan struct{} { return in.destroyed }
 func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 	in := &Instance{Name: name, Parts: parts, launcher: l, cfg: l.config(name, parts), destroyed: make(chan struct{})}
 	in.attached, in.detach = context.WithCancel(context.Background())
-	in.stopVolumes = func() {}
 	in.unpin = l.Artifacts.Pin(parts.Kit, parts.Image)
 	in.destroy = sync.OnceValue(func() error {
 		defer in.unpin()
@@ -125,10 +125,12 @@ func (in *Instance) attach() (err error) {
 	return err
 }
 
-// copyNames carries the guest's synthetic addresses, which its memory may hold, into or out of a snapshot.
-func copyNames(from, to string) error {
-	if err := sparse.Clone(filepath.Join(from, namesFile), filepath.Join(to, namesFile), 0o600); !os.IsNotExist(err) {
-		return err
+// carry copies, into or out of a snapshot, what the host keeps that must match the guest's memory.
+func carry(from, to string) error {
+	for _, name := range []string{namesFile, journalFile} {
+		if err := sparse.Clone(filepath.Join(from, name), filepath.Join(to, name), 0o600); err != nil && !os.IsNotExist(err) {
+			return err
+		}
 	}
 	return nil
 }
@@ -194,7 +196,7 @@ func (in *Instance) Save(ctx context.Context, name string) (*snapshot.Artifact, 
 	if err := in.Snapshot(ctx, draft.Dir); err != nil {
 		return nil, err
 	}
-	if err := copyNames(in.cfg.Dir, draft.Dir); err != nil {
+	if err := carry(in.cfg.Dir, draft.Dir); err != nil {
 		return nil, err
 	}
 	return draft.Publish(snapshot.Snapshot, name, snapshot.Manifest{

@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	partsFile = "parts.json"
-	namesFile = "names"
+	partsFile   = "parts.json"
+	namesFile   = "names"
+	journalFile = "volume-journal"
 	// patience is how long background work yields before it takes its full share, so that it cannot starve.
 	patience = time.Second
 )
@@ -73,7 +74,7 @@ func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Arti
 	go from.Prefetch()
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
 	in, err := l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
-		err := copyNames(from.Dir, cfg.Dir)
+		err := carry(from.Dir, cfg.Dir)
 		for i := 0; err == nil && i < len(volumes); i++ {
 			_, err = l.Runtime.Dock(ctx, cfg, i, volumes[i])
 		}

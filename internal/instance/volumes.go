@@ -2,6 +2,9 @@ package instance
 
 import (
 	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/guestnet"
@@ -26,16 +29,19 @@ func (in *Instance) Mount(ctx context.Context, folder volume.Folder, path string
 
 // ServeVolumes answers a guest that mounts its volumes itself, in place of whatever was being served.
 func (in *Instance) ServeVolumes(folders []volume.Folder) {
-	in.stopVolumes()
+	if in.stopVolumes != nil {
+		in.stopVolumes()
+	}
 	in.volumes = folders
 	if in.launcher.Runtime.Docks() {
 		return
 	}
 	ctx, cancel := context.WithCancel(in.attached)
-	in.stopVolumes = cancel
+	var wg sync.WaitGroup
 	for i, folder := range folders {
+		folder.Journal = volume.Journal{File: filepath.Join(in.cfg.Dir, journalFile), Mount: i}
 		for range lanes {
-			go func() {
+			wg.Go(func() {
 				for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
 					if conn, err := in.Dial(ctx, guestnet.VolumePort+i); err == nil {
 						stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -45,15 +51,33 @@ func (in *Instance) ServeVolumes(folders []volume.Folder) {
 					}
 					loop.Sleep(ctx, pause)
 				}
-			}()
+			})
 		}
+	}
+	in.stopVolumes = func() <-chan struct{} {
+		cancel()
+		stopped := make(chan struct{})
+		go func() {
+			wg.Wait()
+			close(stopped)
+		}()
+		return stopped
 	}
 }
 
 // Freeze stops the guest and ends the calls to it with cause.
 func (in *Instance) Freeze(ctx context.Context, cause error) error {
 	in.Guest.Close(cause)
-	return in.Pause(ctx)
+	if err := in.Pause(ctx); err != nil || in.stopVolumes == nil {
+		return err
+	}
+	// The journal must hold every change that the guest has made, before a snapshot copies it.
+	select {
+	case <-in.stopVolumes():
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("a volume does not answer: %w", context.Cause(ctx))
+	}
 }
 
 // Thaw undoes Freeze. A snapshot meanwhile has cut the guest's connections without telling this side, so all are made anew.

@@ -24,6 +24,8 @@ const (
 type Folder struct {
 	Dir   string
 	Limit int64
+	// Journal is that of the guest being served, if it is one that repeats requests.
+	Journal Journal
 }
 
 func (f Folder) open() (*os.Root, error) {
@@ -48,13 +50,17 @@ func (f Folder) Do(req Request) (reply Reply) {
 		err = f.do(root, req, &reply)
 	}
 	if err != nil {
-		errno, ok := errors.AsType[syscall.Errno](err)
-		if !ok { // a path that leads outside
-			errno = syscall.EACCES
-		}
-		return Reply{Errno: errno}
+		return Reply{Errno: errnoOf(err)}
 	}
 	return reply
+}
+
+func errnoOf(err error) syscall.Errno {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok && err != nil { // a path that leads outside
+		return syscall.EACCES
+	}
+	return errno
 }
 
 func inside(name string) string { return cmp.Or(path.Clean("/" + name)[1:], ".") }
@@ -84,7 +90,9 @@ func (f Folder) do(root *os.Root, req Request, reply *Reply) (err error) {
 		reply.Limit = f.Limit
 		return f.account(root, func(u *usage) error { reply.Used = u.bytes; return nil })
 	default:
-		err = f.account(root, func(u *usage) error { return modify(root, u, name, req) })
+		err = f.account(root, func(u *usage) error {
+			return f.Journal.once(root, name, req, func(req Request) error { return modify(root, u, name, req) })
+		})
 		if req.Op == Remove || req.Op == Clear || req.Op == Rename || req.Op == Write {
 			return err
 		}

@@ -1,5 +1,5 @@
 // Package volume serves a folder that sandboxes share. Requests name files by
-// path and leave no state behind, so a mount outlives daemons, snapshots and moves between hosts.
+// path and open nothing, so a mount outlives daemons, snapshots and moves between hosts.
 package volume
 
 import (
@@ -49,6 +49,9 @@ type Request struct {
 	Accessed *time.Time `json:"accessed,omitempty"`
 	Modified *time.Time `json:"modified,omitempty"`
 	Data     []byte     `json:"data,omitempty"`
+	// A guest has one request at a time in each Slot. Serial rises with each, and stays the same when one is repeated.
+	Slot   uint8  `json:"slot,omitempty"`
+	Serial uint64 `json:"serial,omitempty"`
 }
 
 // Entry describes a file. Mode includes its type.

@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -82,4 +83,50 @@ func TestVolumes(t *testing.T) {
 	}
 	shared.cli(t, "volume", "rm", "work")
 	eventually(t, "its files are removed", func() bool { return os.IsNotExist(second(os.Stat(shared.dir + "/volumes/" + v.ID))) })
+}
+
+func TestVolumeChangesHappenOnceWhateverCutsIn(t *testing.T) {
+	must(shared.CreateVolume(ctx, client.VolumeRequest{Name: "busy"}))(t)
+	b := shared.sandbox(t, client.CreateRequest{Volumes: []client.Mount{{Name: "busy", Path: "/v"}}})
+	// Several writers keep a change in progress nearly all the time.
+	b.write("busy.py", `import os, threading
+def append(name):
+    fd, n = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 0
+    while not os.path.exists("/tmp/stop"):
+        os.write(fd, b"%d\n" % (n := n + 1))
+def lock():
+    while not os.path.exists("/tmp/stop"):
+        os.mkdir("/v/lock"), os.rename("/v/lock", "/v/held"), os.rmdir("/v/held")
+for name in "abc":
+    threading.Thread(target=append, args=["/v/" + name]).start()
+lock()
+`)
+	writer := b.background("python3 busy.py")
+	goesOn := func() {
+		before := b.sh("stat -c %s /v/c 2>/dev/null || true")
+		eventually(t, "the writers go on", func() bool { return b.sh("stat -c %s /v/c 2>/dev/null || true") != before })
+	}
+	for range 3 {
+		goesOn()
+		must(shared.Pause(ctx, b.ID))(t)
+		b.resume()
+		goesOn()
+		b.suspend()
+		b.resume()
+		goesOn()
+		shared.stop(t, syscall.SIGKILL)
+		require.NoError(t, shared.launch())
+	}
+	goesOn()
+	b.sh("touch /tmp/stop")
+	var output strings.Builder
+	assert.Zero(t, must(must(shared.Attach(ctx, b.ID, writer, nil))(t).Copy(&output, &output))(t))
+	assert.Empty(t, output.String())
+	for _, name := range []string{"a", "b", "c"} {
+		for i, line := range strings.Fields(shared.readVolume(t, "busy", name)) {
+			require.Equal(t, strconv.Itoa(i+1), line, name)
+		}
+	}
+	require.NoError(t, shared.Delete(ctx, b.ID))
+	require.NoError(t, shared.DeleteVolume(ctx, "busy"))
 }

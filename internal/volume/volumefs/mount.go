@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -42,13 +43,16 @@ func Serve(target string, backend Backend, checkAccess bool) error {
 		return err
 	}
 	fmt.Println("mounted")
-	_ = os.Stdout.Close()
+	// Replaced and not closed: a connection would get the free number, and Go exits on EPIPE from descriptor 1.
+	if err := syscall.Dup2(2, 1); err != nil {
+		return err
+	}
 	server.Wait()
 	return nil
 }
 
 // OverConnections returns a Backend that uses whichever connections the host has opened.
-// While there are none, as during a restart of its daemon, requests wait.
+// While there are none, as during a restart of its daemon, requests wait. One that is cut is repeated.
 func OverConnections(listener net.Listener) Backend {
 	idle := make(chan *wire.Conn)
 	go func() {
@@ -60,20 +64,22 @@ func OverConnections(listener net.Listener) Backend {
 			}
 		}
 	}()
+	slots := make(chan uint8, volume.Slots)
+	for slot := range uint8(volume.Slots) {
+		slots <- slot
+	}
+	var serial atomic.Uint64
 	return func(req volume.Request) volume.Reply {
-		for repeated := false; ; repeated = true {
+		req.Slot = <-slots
+		defer func() { slots <- req.Slot }()
+		req.Serial = serial.Add(1)
+		for {
 			conn := <-idle
-			reply, err := volume.Ask(conn, req)
-			if err != nil {
-				_ = conn.Close()
-				continue
+			if reply, err := volume.Ask(conn, req); err == nil {
+				go func() { idle <- conn }()
+				return reply
 			}
-			go func() { idle <- conn }()
-			// The first try may have been carried out, with only its reply lost.
-			if repeated && reply.Errno == syscall.ENOENT && (req.Op == volume.Remove || req.Op == volume.Rename) {
-				reply.Errno = 0
-			}
-			return reply
+			_ = conn.Close()
 		}
 	}
 }

@@ -6,6 +6,7 @@ package main
 import (
 	"flag"
 	"log"
+	"os"
 
 	"github.com/mdlayher/vsock"
 
@@ -30,7 +31,7 @@ func main() {
 	case *target == "":
 		err = guest.Run(cfg)
 	case folder.Dir != "":
-		err = volumefs.Serve(*target, folder.Do, false)
+		err = volumefs.Serve(*target, volumefs.HeldBy(os.Getenv("HOLD_FILE"), folder.Do), false)
 	default:
 		var listener *vsock.Listener
 		if listener, err = vsock.ListenContextID(0xffffffff, uint32(*port), nil); err == nil {

@@ -62,6 +62,9 @@ func (h *Host) bind(row *store.Sandbox) {
 		return
 	}
 	h.connect(sb.inst, row)
+	if err := sb.inst.ReleaseVolumes(); err != nil {
+		h.log.Error("cannot let a sandbox write to its volumes", "sandbox", sb.id, "error", err)
+	}
 	if !sb.needsFurnishing(row) || !h.spawnLocked(func() { h.furnish(sb, row) }) {
 		h.advanceLocked(sb, live)
 	}

@@ -97,7 +97,8 @@ func (h *Host) restore(ctx context.Context, sb *sandbox, from *snapshot.Artifact
 		}
 	}
 	start := time.Now()
-	inst, err := h.cfg.Launcher.Restore(ctx, instanceName(sb.id, sb.generation), from, h.folders(sb.setup.Volumes), priority)
+	// Until it is acknowledged, a resume may be given up and made again elsewhere. The two must not both write to its volumes.
+	inst, err := h.cfg.Launcher.Restore(ctx, instanceName(sb.id, sb.generation), from, h.folders(sb.setup.Volumes), !sb.fresh, priority)
 	if err != nil {
 		h.templates.checked.Delete(from.Name) // have the next attempt verify it again
 		return nil, err

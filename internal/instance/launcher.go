@@ -69,12 +69,16 @@ func (l *Launcher) Boot(ctx context.Context, name string, p Parts) (*Instance, e
 }
 
 // Restore starts a machine from a snapshot and waits for its agent. volumes are those that the snapshot has mounted.
-func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, volumes []volume.Folder, priority Priority) (*Instance, error) {
+// With hold, its changes to them wait for ReleaseVolumes, whatever becomes of this daemon.
+func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Artifact, volumes []volume.Folder, hold bool, priority Priority) (*Instance, error) {
 	defer l.Artifacts.Pin(from.Name)()
 	go from.Prefetch()
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape}
 	in, err := l.start(ctx, name, parts, priority, func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 		err := carry(from.Dir, cfg.Dir)
+		if hold && len(volumes) > 0 {
+			err = cmp.Or(err, os.WriteFile(cfg.HoldFile(), nil, 0o600))
+		}
 		for i := 0; err == nil && i < len(volumes); i++ {
 			_, err = l.Runtime.Dock(ctx, cfg, i, volumes[i])
 		}
@@ -86,7 +90,9 @@ func (l *Launcher) Restore(ctx context.Context, name string, from *snapshot.Arti
 	if err != nil {
 		return nil, err
 	}
-	in.ServeVolumes(volumes)
+	if in.volumes = volumes; !hold {
+		in.ServeVolumes(volumes)
+	}
 	return in, nil
 }
 

@@ -3,6 +3,7 @@ package instance
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -25,6 +26,17 @@ func (in *Instance) Mount(ctx context.Context, folder volume.Folder, path string
 	}
 	in.ServeVolumes(append(in.volumes, folder))
 	return in.Guest.Do(ctx, &wire.Request{Op: wire.OpMount, Path: path, To: source, Port: guestnet.VolumePort + index}, nil)
+}
+
+// ReleaseVolumes ends the hold that a restore has put on them, if there is one.
+func (in *Instance) ReleaseVolumes() error {
+	if len(in.volumes) == 0 {
+		return nil
+	}
+	if in.stopVolumes == nil {
+		in.ServeVolumes(in.volumes)
+	}
+	return os.RemoveAll(in.cfg.HoldFile())
 }
 
 // ServeVolumes answers a guest that mounts its volumes itself, in place of whatever was being served.

@@ -38,6 +38,9 @@ type Config struct {
 	Prestarted Machine
 }
 
+// HoldFile exists while a docked volume must take no changes from the machine.
+func (c Config) HoldFile() string { return c.Dir + "/hold-volumes" }
+
 // Runtime starts machines.
 type Runtime interface {
 	Name() string

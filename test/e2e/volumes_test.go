@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -129,4 +130,39 @@ lock()
 	}
 	require.NoError(t, shared.Delete(ctx, b.ID))
 	require.NoError(t, shared.DeleteVolume(ctx, "busy"))
+}
+
+// A host that cannot acknowledge a resume cannot know whether another has been asked instead.
+func TestResumeInDoubtDoesNotWriteToItsVolumes(t *testing.T) {
+	must(shared.CreateVolume(ctx, client.VolumeRequest{Name: "doubt"}))(t)
+	b := shared.sandbox(t, client.CreateRequest{Volumes: []client.Mount{{Name: "doubt", Path: "/v"}}})
+	b.sh("touch /v/ticks")
+	b.background("exec 3<> <(:); while :; do echo >> /v/ticks; read -t 0.1 -u 3; done")
+	writing := func() bool {
+		before := shared.readVolume(t, "doubt", "ticks")
+		time.Sleep(scaled(time.Second, 5*time.Second))
+		return shared.readVolume(t, "doubt", "ticks") != before
+	}
+	eventually(t, "it writes", writing)
+	b.suspend()
+	saved := shared.readVolume(t, "doubt", "ticks")
+	shared.sql(t, `CREATE SEQUENCE refusals;
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('refusals'), pg_sleep(0.2); RAISE 'not now'; END $$;
+		CREATE TRIGGER refuse BEFORE UPDATE ON sandboxes FOR EACH ROW WHEN (OLD.state = 'resuming' AND NEW.state = 'running') EXECUTE FUNCTION refuse()`)
+	relent := func() { shared.sql(t, `DROP FUNCTION IF EXISTS refuse CASCADE; DROP SEQUENCE IF EXISTS refusals`) }
+	defer relent()
+	resumed := make(chan error, 1)
+	go func() { resumed <- second(shared.Resume(ctx, b.ID, client.ResumeRequest{})) }()
+	eventually(t, "the host tries to acknowledge", func() (tried bool) {
+		shared.sql(t, `SELECT is_called FROM refusals`, &tried)
+		return tried
+	})
+	assert.False(t, writing())
+	assert.Equal(t, saved, shared.readVolume(t, "doubt", "ticks"))
+	relent()
+	require.NoError(t, <-resumed)
+	assert.Equal(t, "awake", b.sh("echo awake"))
+	eventually(t, "it writes again", writing)
+	require.NoError(t, shared.Delete(ctx, b.ID))
+	require.NoError(t, shared.DeleteVolume(ctx, "doubt"))
 }

@@ -42,7 +42,7 @@ func (*Runtime) Dock(ctx context.Context, cfg vmm.Config, index int, folder volu
 		return "", err
 	}
 	cmd := exec.Command(cfg.Kit+"/hearth-guest", "-mount", fmt.Sprint(docks(cfg), "/", index), "-folder", folder.Dir, "-limit", strconv.FormatInt(folder.Limit, 10))
-	cmd.Env = []string{}
+	cmd.Env = []string{"HOLD_FILE=" + cfg.HoldFile()} // the kit of an older snapshot would refuse a flag
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cfg.Group.Start(cmd, nil)

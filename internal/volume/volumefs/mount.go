@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -49,6 +51,21 @@ func Serve(target string, backend Backend, checkAccess bool) error {
 	}
 	server.Wait()
 	return nil
+}
+
+// HeldBy makes changes wait until file has gone. Reads pass, since a restore makes some.
+func HeldBy(file string, backend Backend) Backend {
+	released := sync.OnceFunc(func() {
+		for _, err := os.Lstat(file); !os.IsNotExist(err); _, err = os.Lstat(file) {
+			time.Sleep(10 * time.Millisecond)
+		}
+	})
+	return func(req volume.Request) volume.Reply {
+		if !slices.Contains([]volume.Op{volume.Stat, volume.List, volume.Read, volume.Capacity}, req.Op) {
+			released()
+		}
+		return backend(req)
+	}
 }
 
 // OverConnections returns a Backend that uses whichever connections the host has opened.

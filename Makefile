@@ -5,7 +5,7 @@ AS_ROOT := scripts/as-root
 GO := scripts/go
 GO_TEST = $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -vet=off -count=1 -p 1 -timeout 40m
 
-.PHONY: build build-race setup run test test-firecracker test-e2b test-fleet lint bench bench-database dist
+.PHONY: build build-race setup run test test-firecracker test-e2b test-fleet test-fleet-firecracker lint bench bench-database dist
 
 build:
 	scripts/setup go
@@ -37,6 +37,11 @@ test-firecracker: setup build
 	scripts/setup fixtures sdks
 	CGO_ENABLED=0 $(GO) test -c -tags e2b -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
 	$(AS_ROOT) test/firecracker/run $(TEST_FLAGS)
+
+test-fleet-firecracker: setup build
+	scripts/setup fixtures sdks fleet
+	CGO_ENABLED=0 $(GO) test -c -tags fleet -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
+	$(AS_ROOT) test/firecracker/run -run=TestFleetSurvivesFaults
 
 lint:
 	scripts/setup go linters

@@ -40,6 +40,11 @@ const (
 	objectStore = "http://" + bridgeIP + ":8333/hearth"
 )
 
+// stretched is a limit of time, made longer for the emulated host.
+func stretched(limit time.Duration) time.Duration { return scaled(limit, 20*limit) }
+
+var hostTimeout = stretched(3 * time.Second)
+
 func shell(t *testing.T, script string) string {
 	t.Helper()
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
@@ -73,7 +78,7 @@ func (f *fleet) startS3() {
 	f.stopS3 = daemon(f.t, "weed", "mini", "-dir="+f.s3Dir, "-ip="+bridgeIP, "-master.telemetry=false", "-admin.ui=false", "-webdav=false", "-master.volumeSizeLimitMB=1024")
 	s3 := must(minio.New(bridgeIP+":8333", &minio.Options{Creds: credentials.NewEnvAWS(), Region: "us-east-1", MaxRetries: 1}))(f.t)
 	eventually(f.t, "S3 stores an object", func() bool {
-		bounded, cancel := context.WithTimeout(ctx, 3*time.Second)
+		bounded, cancel := context.WithTimeout(ctx, stretched(3*time.Second))
 		defer cancel()
 		_ = s3.MakeBucket(bounded, "hearth", minio.MakeBucketOptions{}) // after a restart it exists
 		return second(s3.PutObject(bounded, "hearth", "probe", bytes.NewReader(make([]byte, 1<<16)), 1<<16, minio.PutObjectOptions{})) == nil
@@ -112,7 +117,7 @@ func startFleet(t *testing.T) *fleet {
 		n := newNode(role, fmt.Sprint("fleet", i), "--listen", ip+":7070", "--database-url=postgres://hearth@"+bridgeIP+"/postgres?sslmode=disable")
 		n.url, n.enter = "http://"+ip+":7070", []string{"nsenter", "--net=/run/netns/" + name}
 		if role == "api" {
-			n.args, f.apis = append(n.args, "--admin-key", key, "--host-timeout=3s", "--pool-min=1", "--pool-max=1"), append(f.apis, n)
+			n.args, f.apis = append(n.args, "--admin-key", key, "--host-timeout", hostTimeout.String(), "--pool-min=1", "--pool-max=1"), append(f.apis, n)
 			continue
 		}
 		n.args = append(n.args, "--peer-listen", ip+":7071", "--object-store", objectStore, "--object-store-region=us-east-1", "--volume-dir", dir+"/volumes", "--egress-resolver", dns.Address)
@@ -152,7 +157,7 @@ func (f *fleet) recovers(fault string) {
 		})
 	}
 	f.t.Logf("after %s, creates worked through both API nodes within %s", fault, time.Since(start).Round(time.Millisecond))
-	assert.Less(f.t, time.Since(start), 5*time.Second, fault)
+	assert.Less(f.t, time.Since(start), stretched(5*time.Second), fault)
 	for i := range f.cycles {
 		before := f.cycles[i].Load()
 		eventually(f.t, "the load goes on", func() bool { return f.cycles[i].Load() > before })
@@ -163,7 +168,7 @@ func (f *fleet) recovers(fault string) {
 func (f *fleet) load(running context.Context, worker int, apis []*client.Client) {
 	random, owner := rand.New(rand.NewPCG(uint64(worker), 7)), ident.New()
 	try := func(fn func(context.Context, *client.Client) error) error {
-		bounded, cancel := context.WithTimeout(ctx, 15*time.Second)
+		bounded, cancel := context.WithTimeout(ctx, stretched(15*time.Second))
 		defer cancel()
 		return fn(bounded, apis[random.IntN(2)])
 	}
@@ -263,8 +268,8 @@ func TestFleetSurvivesFaults(t *testing.T) {
 	require.NoError(t, f.postgres.Stop())
 	start := time.Now()
 	refused(t, "unavailable", second(api.Create(ctx, client.CreateRequest{})))
-	assert.Less(t, time.Since(start), 2*time.Second, "a create fails fast")
-	time.Sleep(15 * time.Second) // longer than a lease and the hosts' timeout together
+	assert.Less(t, time.Since(start), stretched(2*time.Second), "a create fails fast")
+	time.Sleep(12*time.Second + hostTimeout) // longer than a lease and that timeout together
 	require.NoError(t, api.Input(ctx, steady.ID, s.Command.ID, strings.NewReader("still here"), false))
 	readUntil(t, s, "still here")
 	require.NoError(t, f.postgres.Start(ctx))
@@ -284,7 +289,7 @@ func TestFleetSurvivesFaults(t *testing.T) {
 
 	traveller.resume()
 	assert.Equal(t, 3, traveller.count())
-	// Each guest has been counting into a shared volume. The count may step back only where a resume was given up.
+	// Each guest has been counting into a shared volume. The count never steps back, even where a resume was given up.
 	for _, file := range must(api.ReadVolumeDir(ctx, "ticks", "/", 1))(t).Files {
 		last, back := 0, 0
 		for field := range strings.FieldsSeq(api.readVolume(t, "ticks", file.Path)) {
@@ -294,7 +299,7 @@ func TestFleetSurvivesFaults(t *testing.T) {
 			}
 			last = n
 		}
-		assert.LessOrEqual(t, back, len(must(api.Audit(ctx, client.AuditOptions{Target: file.Path[1:], Action: "sandbox.abandon"}))(t).Entries), "%s ran twice", file.Path)
+		assert.Zero(t, back, "%s ran twice", file.Path)
 	}
 	for _, sb := range must(api.List(ctx, client.ListOptions{}))(t).Sandboxes {
 		require.NoError(t, api.Delete(ctx, sb.ID))

@@ -67,17 +67,15 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	cfg.MaxConnLifetime = 24 * time.Hour
 	cfg.MaxConnIdleTime = 24 * time.Hour
 	cfg.MinConns = 1
-	s.db, err = newPool(ctx, cfg, 8, s.sessionLimits())
+	s.db, err = newPool(ctx, cfg, 7, s.sessionLimits())
 	if err != nil {
 		return nil, err
 	}
-	s.claims, err = newPool(ctx, cfg, 1, s.sessionLimits()+planOnce)
-	if err != nil {
-		return nil, err
-	}
-	s.acks, err = newPool(ctx, cfg, 1, s.sessionLimits()+planOnce)
-	if err != nil {
-		return nil, err
+	for _, pool := range []**pgxpool.Pool{&s.claims, &s.acks, &s.reports} {
+		*pool, err = newPool(ctx, cfg, 1, s.sessionLimits()+planOnce)
+		if err != nil {
+			return nil, err
+		}
 	}
 	return s, nil
 }
@@ -140,4 +138,4 @@ func (s *Store) Close() {
 	}
 }
 
-func (s *Store) pools() []*pgxpool.Pool { return []*pgxpool.Pool{s.db, s.claims, s.acks} }
+func (s *Store) pools() []*pgxpool.Pool { return []*pgxpool.Pool{s.db, s.claims, s.acks, s.reports} }

@@ -25,9 +25,6 @@ const (
 	catalogChanged = `pg_notify('hearth', 'catalog')`
 )
 
-// args gives a statement's @parameters. One that is missing or unused is an error.
-type args = pgx.StrictNamedArgs
-
 var errDown = fault.New(apitype.CodeUnavailable, "the database is unavailable")
 
 // classify tells an outage, which a client may wait out, from a bug.

@@ -74,7 +74,7 @@ type Warm struct {
 
 // AddAllWarm offers sandboxes to placement. It leaves out one whose id is taken, which no claim could insert.
 func (s *Store) AddAllWarm(ctx context.Context, offers []Warm) error {
-	return exec(ctx, s.db, `
+	return exec(ctx, s.reports, `
 		INSERT INTO warm (id, host, runtime, build, vcpus, memory_mib, disk_mib)
 		SELECT * FROM unnest(@ids::text[], @hosts::text[], @runtimes::text[], @builds::text[],
 			@vcpus::integer[], @memories::integer[], @disks::integer[]) w (id)
@@ -106,7 +106,7 @@ type Renewal struct {
 // RenewLeases returns the hosts that it has renewed. It leaves out a row that a claim has locked, or the two could
 // deadlock.
 func (s *Store) RenewLeases(ctx context.Context, renewals []Renewal) ([]string, error) {
-	return column[string](ctx, s.db, `
+	return column[string](ctx, s.reports, `
 		WITH renewed AS (
 			UPDATE hosts SET free_mib = (@free::integer[])[array_position(@hosts, id)],
 				lease_until = now() + (@leases::interval[])[array_position(@hosts, id)],

@@ -19,11 +19,11 @@ type Store struct {
 	timeout      time.Duration
 	passwordFile string
 	// The create path has connections of its own: it never queues behind other work, and its plans stay cached.
-	db, claims, acks *pgxpool.Pool
-	sockets          sockets
-	listener         listener
-	readiness        readiness
-	changes          batch.Batcher[request, outcome]
+	db, claims, acks, reports *pgxpool.Pool
+	sockets                   sockets
+	listener                  listener
+	readiness                 readiness
+	changes                   batch.Batcher[request, outcome]
 }
 
 // Actor is who did something, for the audit log.

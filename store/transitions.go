@@ -46,19 +46,41 @@ type outcome struct {
 	err error
 }
 
+// applyBatch gives a second change to one sandbox a later transaction, where it sees what the first has done.
 func (s *Store) applyBatch(ctx context.Context, requests []request) ([]outcome, error) {
-	outcomes := make([]outcome, len(requests))
-	if len(requests) > 1 {
-		rows, err := applyAll(ctx, s.db, requests)
-		if err == nil || fault.Is(err, apitype.CodeUnavailable) {
-			return each(rows, func(row *Sandbox) outcome { return outcome{row: row} }), err
+	var outcomes []outcome
+	for len(requests) > 0 {
+		n := countDistinct(requests)
+		outcomes = append(outcomes, s.applyDistinct(ctx, requests[:n])...)
+		requests = requests[n:]
+		if err := outcomes[len(outcomes)-1].err; fault.Is(err, apitype.CodeUnavailable) {
+			return append(outcomes, slices.Repeat([]outcome{{err: err}}, len(requests))...), nil
 		}
-		// Postgres rejected one of them and rolled all back. Only that one should fail.
-	}
-	for i, r := range requests {
-		outcomes[i].row, outcomes[i].err = apply(ctx, s.db, r.who, r.change)
 	}
 	return outcomes, nil
+}
+
+// countDistinct is the length of the longest prefix that names no sandbox twice.
+func countDistinct(requests []request) int {
+	seen := map[string]bool{}
+	for i, r := range requests {
+		if seen[r.change.Sandbox] {
+			return i
+		}
+		seen[r.change.Sandbox] = true
+	}
+	return len(requests)
+}
+
+// applyDistinct shares the connection of claims, which would wait for its lock anyway.
+func (s *Store) applyDistinct(ctx context.Context, requests []request) []outcome {
+	rows, err := applyAll(ctx, s.claims, requests)
+	if err != nil && len(requests) > 1 && !fault.Is(err, apitype.CodeUnavailable) {
+		// Postgres rejected one of them and rolled all back. Only that one should fail.
+		half := len(requests) / 2
+		return append(s.applyDistinct(ctx, requests[:half]), s.applyDistinct(ctx, requests[half:])...)
+	}
+	return each(rows, func(row *Sandbox) outcome { return outcome{row, err} })
 }
 
 func apply(ctx context.Context, db querier, who Actor, change lifecycle.Change) (*Sandbox, error) {
@@ -66,22 +88,20 @@ func apply(ctx context.Context, db querier, who Actor, change lifecycle.Change) 
 	return rows[0], err
 }
 
-// applyAll makes changes in order, in one statement. It returns a row, or nil, for each.
+// applyAll changes different sandboxes in one statement. It returns a row, or nil, for each.
 func applyAll(ctx context.Context, db querier, requests []request) ([]*Sandbox, error) {
 	type changed struct {
-		number int
-		row    Sandbox
+		place int
+		row   Sandbox
 	}
 	scan := func(row pgx.CollectableRow) (c changed, err error) {
-		err = row.Scan(append(c.row.fields(), &c.number)...)
+		err = row.Scan(append(c.row.fields(), &c.place)...)
 		return c, err
 	}
 	all, err := query(ctx, db, scan, `
-		SELECT `+sandboxColumns+`, r.number
-		FROM unnest(@ids::text[], @whos::jsonb[], @rules::jsonb[], @generations::integer[], @scopes::text[],
-				@hosts::text[], @reasons::text[], @details::text[])
-				WITH ORDINALITY r (id, who, rules, generation, scope, host, reason, detail, number),
-			transition(r.id, r.who, r.rules, r.generation, r.scope, r.host, r.reason, r.detail) s`,
+		SELECT `+sandboxColumns+`, t.place
+		FROM transition_all(@ids, @whos, @rules, @generations, @scopes, @hosts, @reasons, @details) t,
+			LATERAL (SELECT (t.changed).*) s`,
 		args{
 			"ids":         each(requests, func(r request) string { return r.change.Sandbox }),
 			"whos":        each(requests, func(r request) Actor { return r.who }),
@@ -94,14 +114,14 @@ func applyAll(ctx context.Context, db querier, requests []request) ([]*Sandbox, 
 		})
 	rows := make([]*Sandbox, len(requests))
 	for i := range all {
-		rows[all[i].number-1] = &all[i].row
+		rows[all[i].place-1] = &all[i].row
 	}
 	return rows, err
 }
 
 func rulesOf(r request) string { return cmp.Or(encodedRules[r.change.Action], "[]") }
 
-// encodedRules has each action's rows of the table, as the function transition reads them.
+// encodedRules has each action's rows of the table, as the function transition_all reads them.
 var encodedRules = func() map[lifecycle.Action]string {
 	rules := map[lifecycle.Action]string{}
 	for _, t := range lifecycle.Transitions {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/client"
@@ -48,9 +49,22 @@ type run struct {
 	c      *client.Client
 	report Report
 	series []*series
+
+	poolBefore                 client.PoolRequest
+	filledTo                   int
+	wantedBefore, stolenBefore float64
+	// The steady load adds to these, since it may be measured in several turns.
+	arrived, hits atomic.Int64
+	metricsBefore scraped
 }
 
+// row returns the series of that name, which it adds if there is none.
 func (r *run) row(name string) *series {
+	for _, s := range r.series {
+		if s.row.Name == name {
+			return s
+		}
+	}
 	s := &series{row: Row{Name: name}}
 	r.series = append(r.series, s)
 	return s
@@ -85,32 +99,11 @@ func Suites() (names []string) {
 
 // Run needs the operator's key. It resizes the base pool, and puts it back afterwards.
 func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error) {
-	if o.Creates < 1 || o.Rate <= 0 || o.Pool < 1 || o.Samples < 1 || o.Burst < 1 {
-		return nil, errors.New("creates, rate, pool, samples and burst must all be positive")
-	}
-	for _, name := range o.Suites {
-		if name != "all" && !slices.Contains(Suites(), name) {
-			return nil, fmt.Errorf("there is no suite %q; choose from all, %s", name, strings.Join(Suites(), ", "))
-		}
-	}
-	before, err := c.Pool(ctx, template, client.Size{})
+	r, err := newRun(ctx, c, o)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		restore := client.PoolRequest{Min: before.Min, Max: &before.Max}
-		_, restoreErr := c.SetPool(context.WithoutCancel(ctx), template, restore)
-		err = errors.Join(err, restoreErr)
-	}()
-	hosts, err := c.Hosts(ctx)
-	if err != nil || len(hosts.Hosts) == 0 {
-		return nil, cmp.Or(err, errors.New("there is no host"))
-	}
-	r := &run{Options: o, c: c, report: Report{
-		Runtime: hosts.Hosts[0].Runtime, CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool,
-		Figures: map[string]float64{},
-	}}
-	used, stolen := machineTicks()
+	defer func() { err = errors.Join(err, r.restorePool(ctx)) }()
 	for _, s := range suites {
 		if !slices.Contains(o.Suites, s.name) && (!slices.Contains(o.Suites, "all") || s.name == "soak") {
 			continue
@@ -124,19 +117,54 @@ func Run(ctx context.Context, c *client.Client, o Options) (_ *Report, err error
 			}
 		}
 	}
-	if usedNow, stolenNow := machineTicks(); usedNow > used {
-		r.report.Figures["cpu_stolen_percent"] = 100 * (stolenNow - stolen) / (usedNow - used)
+	return r.finish(), nil
+}
+
+func newRun(ctx context.Context, c *client.Client, o Options) (*run, error) {
+	if o.Creates < 1 || o.Rate <= 0 || o.Pool < 1 || o.Samples < 1 || o.Burst < 1 {
+		return nil, errors.New("creates, rate, pool, samples and burst must all be positive")
+	}
+	for _, name := range o.Suites {
+		if name != "all" && !slices.Contains(Suites(), name) {
+			return nil, fmt.Errorf("there is no suite %q; choose from all, %s", name, strings.Join(Suites(), ", "))
+		}
+	}
+	pool, err := c.Pool(ctx, template, client.Size{})
+	if err != nil {
+		return nil, err
+	}
+	hosts, err := c.Hosts(ctx)
+	if err != nil || len(hosts.Hosts) == 0 {
+		return nil, cmp.Or(err, errors.New("there is no host"))
+	}
+	r := &run{Options: o, c: c, poolBefore: client.PoolRequest{Min: pool.Min, Max: &pool.Max}, report: Report{
+		Runtime: hosts.Hosts[0].Runtime, CPUs: runtime.NumCPU(), Rate: o.Rate, PoolSize: o.Pool,
+		Figures: map[string]float64{},
+	}}
+	r.wantedBefore, r.stolenBefore = machineTicks()
+	return r, nil
+}
+
+func (r *run) restorePool(ctx context.Context) error {
+	_, err := r.c.SetPool(context.WithoutCancel(ctx), template, r.poolBefore)
+	return err
+}
+
+func (r *run) finish() *Report {
+	if wanted, stolen := machineTicks(); wanted > r.wantedBefore {
+		r.report.Figures["cpu_stolen_percent"] = 100 * (stolen - r.stolenBefore) / (wanted - r.wantedBefore)
 	}
 	for _, s := range r.series {
 		r.report.Rows = append(r.report.Rows, s.summary())
 	}
-	return &r.report, nil
+	return &r.report
 }
 
 // fill returns once the pool holds at least size sandboxes, or none if size is zero.
 func (r *run) fill(ctx context.Context, size int) error {
 	ctx, cancel := context.WithTimeout(ctx, poolTimeout)
 	defer cancel()
+	r.filledTo = size
 	pool, err := r.c.SetPool(ctx, template, client.PoolRequest{Min: size})
 	for err == nil && (pool.Ready < size || size == 0 && pool.Ready > 0) {
 		if !loop.Sleep(ctx, 100*time.Millisecond) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/client"
@@ -30,8 +29,10 @@ func (r *run) steadyLoad(ctx context.Context) error {
 		return err
 	}
 	var wg sync.WaitGroup
-	var hits atomic.Int64
-	before, start := r.scrape(ctx), time.Now()
+	if r.metricsBefore == nil {
+		r.metricsBefore = r.scrape(ctx)
+	}
+	start := time.Now()
 	r.arrivals(ctx, &wg, start, r.Creates, 0, func(int) {
 		var sb *client.Sandbox
 		_ = first.time(func() (err error) {
@@ -41,8 +42,9 @@ func (r *run) steadyLoad(ctx context.Context) error {
 			}
 			return r.echo(ctx, sb.ID)
 		})
+		r.arrived.Add(1)
 		if sb != nil && sb.Source == "warm" {
-			hits.Add(1)
+			r.hits.Add(1)
 		}
 		r.discard(ctx, sb)
 	})
@@ -54,10 +56,10 @@ func (r *run) steadyLoad(ctx context.Context) error {
 		_ = steady.time(func() error { return r.echo(ctx, used.ID) })
 	})
 	wg.Wait()
-	r.report.HitRate = float64(hits.Load()) / float64(r.Creates)
+	r.report.HitRate = float64(r.hits.Load()) / float64(r.arrived.Load())
 	after := r.scrape(ctx)
 	for _, phase := range createPhases {
-		if mean, ok := after.mean(before, "hearth_create_phase_seconds", phase); ok {
+		if mean, ok := after.mean(r.metricsBefore, "hearth_create_phase_seconds", phase); ok {
 			r.report.Figures["phase_"+phase+"_mean_ms"] = mean.Seconds() * 1000
 		}
 	}

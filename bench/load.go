@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
+	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 )
 
 // SweepPoint is creates at one arrival rate, each followed by a command.
@@ -89,32 +90,42 @@ func machineTicks() (wanted, stolen float64) {
 	return user + nice + system + irq + softIRQ + stolen, stolen
 }
 
-// sandboxUse adds up all the sandboxes on this machine.
-func sandboxUse() (cpu time.Duration, pssMiB float64) {
+// sumOverSandboxes adds up a number in the files that match pattern, for every process of this machine's sandboxes.
+func sumOverSandboxes(pattern, label string) (sum float64) {
 	groups, _ := filepath.Glob("/proc/[0-9]*/cgroup")
-	for _, file := range groups {
-		if text, _ := os.ReadFile(file); strings.Contains(string(text), ":/hearth-") {
-			threads, _ := filepath.Glob(filepath.Dir(file) + "/task/*/schedstat")
-			for _, thread := range threads {
-				cpu += time.Duration(procNumber(thread, ""))
-			}
-			pssMiB += procNumber(filepath.Dir(file)+"/smaps_rollup", "\nPss:") / 1024
+	for _, group := range groups {
+		text, _ := os.ReadFile(group)
+		if !strings.Contains(string(text), ":/hearth-") {
+			continue
+		}
+		files, _ := filepath.Glob(filepath.Join(filepath.Dir(group), pattern))
+		for _, file := range files {
+			sum += procNumber(file, label)
 		}
 	}
-	return cpu, pssMiB
+	return sum
 }
 
-// idleCPU watches the sandboxes and the daemon, and returns what each uses in percent of a core.
-func (r *run) idleCPU(ctx context.Context) (sandboxes, daemon float64) {
+func sandboxCPU() time.Duration { return time.Duration(sumOverSandboxes("task/*/schedstat", "")) }
+
+func sandboxPSSMiB() float64 { return sumOverSandboxes("smaps_rollup", "\nPss:") / 1024 }
+
+// watchIdle reports what the sandboxes and the daemon use, in percent of a core, in figures that start with prefix.
+func (r *run) watchIdle(ctx context.Context, prefix string) error {
 	const window, daemonSeconds = 20 * time.Second, "process_cpu_seconds_total"
 	daemonBefore := r.scrape(ctx)[daemonSeconds]
-	before, _ := sandboxUse()
+	before := sandboxCPU()
 	start := time.Now()
 	loop.Sleep(ctx, window)
-	after, _ := sandboxUse()
+	after := sandboxCPU()
 	daemonAfter := r.scrape(ctx)[daemonSeconds]
 	elapsed := time.Since(start).Seconds()
-	return 100 * (after - before).Seconds() / elapsed, 100 * (daemonAfter - daemonBefore) / elapsed
+	if daemonBefore == 0 || daemonAfter == 0 {
+		return errors.New("cannot read the daemon's CPU time from /metrics")
+	}
+	r.report.Figures[prefix+"_percent_of_a_core"] = 100 * (after - before).Seconds() / elapsed
+	r.report.Figures[prefix+"_daemon_percent_of_a_core"] = 100 * (daemonAfter - daemonBefore) / elapsed
+	return nil
 }
 
 // idle sets a full pool beside as many sandboxes that were only restored, and whose metrics the daemon samples.
@@ -125,11 +136,13 @@ func (r *run) idle(ctx context.Context) error {
 		return err
 	}
 	loop.Sleep(ctx, quietPeriod)
-	_, pss := sandboxUse()
+	pss := sandboxPSSMiB()
 	if pss == 0 {
 		return errors.New("this suite must run as root on the host")
 	}
-	figures["idle_pool_percent_of_a_core"], figures["idle_pool_daemon_percent_of_a_core"] = r.idleCPU(ctx)
+	if err := r.watchIdle(ctx, "idle_pool"); err != nil {
+		return err
+	}
 	figures["idle_warm_pss_mib"] = pss / float64(r.Burst)
 	if err := r.fill(ctx, 0); err != nil {
 		return err
@@ -142,10 +155,8 @@ func (r *run) idle(ctx context.Context) error {
 		defer r.discard(ctx, sb)
 	}
 	loop.Sleep(ctx, quietPeriod)
-	_, pss = sandboxUse()
-	figures["idle_restored_pss_mib"] = pss / float64(r.Burst)
-	figures["idle_running_percent_of_a_core"], figures["idle_running_daemon_percent_of_a_core"] = r.idleCPU(ctx)
-	return nil
+	figures["idle_restored_pss_mib"] = sandboxPSSMiB() / float64(r.Burst)
+	return r.watchIdle(ctx, "idle_running")
 }
 
 // soak takes stock after its first tenth and at its end.
@@ -162,13 +173,16 @@ func (r *run) soak(ctx context.Context) error {
 		loop.Sleep(ctx, 2*time.Second)
 		var disk syscall.Statfs_t
 		_ = syscall.Statfs("/var", &disk)
-		mounts, _ := os.ReadFile("/proc/self/mountinfo")
+		mounts, err := osthread.MountPoints()
+		if err != nil {
+			return err
+		}
 		m := r.scrape(ctx)
 		for name, value := range map[string]float64{
 			"rss_mib":     m["process_resident_memory_bytes"] / (1 << 20),
 			"descriptors": m["process_open_fds"],
 			"goroutines":  m["go_goroutines"],
-			"mounts":      float64(strings.Count(string(mounts), "\n")),
+			"mounts":      float64(len(mounts)),
 			"disk_mib":    float64(int64(disk.Blocks-disk.Bfree)*disk.Bsize) / (1 << 20),
 		} {
 			r.report.Figures["soak_"+part+"_"+name] = value

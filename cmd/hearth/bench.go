@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -13,8 +15,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hearth-sandbox/hearth/bench"
+	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/cli"
 )
+
+const compareKey = "HEARTH_COMPARE_API_KEY"
 
 func benchCommand() *cobra.Command {
 	var o bench.Options
@@ -35,19 +40,13 @@ func benchCommand() *cobra.Command {
 	f.DurationVar(&o.Soak, "soak", 15*time.Minute, "length of the soak suite")
 	html := f.String("html", "", "also save a report with charts to this file")
 	chart := f.String("chart", "", "also save its first chart to this SVG file")
-	compare := f.String("compare", "", "fail if a row has regressed from this saved JSON")
+	compare := f.String("compare", "",
+		"fail if a row has regressed from this saved JSON, or from the node at this URL, whose key is in "+compareKey)
 	tolerance := f.Float64("tolerance", 0.25, "the growth of a p50 or a p90 that --compare lets pass")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := cli.Connect(cmd)
 		if err != nil {
 			return err
-		}
-		var saved []byte
-		if *compare != "" {
-			saved, err = os.ReadFile(*compare)
-			if err != nil {
-				return err
-			}
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
@@ -55,7 +54,7 @@ func benchCommand() *cobra.Command {
 		o.Runsc = locate(o.Runsc, "runsc")
 		o.Runc = locate("", "runc")
 		o.Progress = func(step string) { fmt.Fprintln(cmd.ErrOrStderr(), "bench:", step) }
-		report, err := bench.Run(ctx, c, o)
+		report, saved, err := measure(ctx, cmd, c, o, *compare)
 		if err != nil {
 			return err
 		}
@@ -88,4 +87,42 @@ func benchCommand() *cobra.Command {
 		},
 	})
 	return cmd
+}
+
+// measure also returns the JSON of the run that compare names, if it names one.
+func measure(
+	ctx context.Context, cmd *cobra.Command, c *client.Client, o bench.Options, compare string,
+) (report *bench.Report, saved []byte, err error) {
+	if strings.Contains(compare, "://") {
+		return measureBeside(ctx, cmd, c, o, compare)
+	}
+	if compare != "" {
+		saved, err = os.ReadFile(compare)
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	report, err = bench.Run(ctx, c, o)
+	return report, saved, err
+}
+
+func measureBeside(
+	ctx context.Context, cmd *cobra.Command, c *client.Client, o bench.Options, url string,
+) (*bench.Report, []byte, error) {
+	key := os.Getenv(compareKey)
+	if key == "" {
+		return nil, nil, fmt.Errorf("set %s to the operator's key of %s", compareKey, url)
+	}
+	if !slices.Equal(o.Suites, []string{"core"}) {
+		return nil, nil, errors.New("only the core suite can be compared with another node")
+	}
+	report, other, err := bench.RunBeside(ctx, c, o, url, key)
+	if err != nil {
+		return nil, nil, err
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), "The node at", url)
+	other.Print(cmd.ErrOrStderr())
+	fmt.Fprintln(cmd.ErrOrStderr(), "\nThe node at", o.URL)
+	saved, err := json.Marshal(other)
+	return report, saved, err
 }

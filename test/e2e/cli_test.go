@@ -106,3 +106,33 @@ func TestBenchReportsEveryRow(t *testing.T) {
 	}
 	assert.Equal(t, 2, must(shared.Pool(ctx, "base", client.Size{}))(t).Min, "the pool is put back")
 }
+
+func TestBenchComparesTwoNodes(t *testing.T) {
+	other := startNode(t, "up")
+	bench := func(key string, flags ...string) (stdout, stderr string, code int) {
+		cmd := shared.command(append([]string{
+			"bench", "--json", "--compare", other.url, "--creates=2", "--samples=1", "--pool=2",
+			"--rate", scaled("2", "0.2"),
+		}, flags...)...)
+		cmd.Env = append(cmd.Env, "HEARTH_COMPARE_API_KEY="+key)
+		return capture(t, cmd)
+	}
+	_, stderr, _ := bench("")
+	assert.Contains(t, stderr, "set HEARTH_COMPARE_API_KEY")
+	_, stderr, _ = bench(shared.key)
+	assert.Contains(t, stderr, "the node at "+other.url)
+	_, stderr, _ = bench(other.key, "--suites=burst")
+	assert.Contains(t, stderr, "only the core suite")
+
+	const creates = "hearth_creates_total"
+	before := other.metric(t, creates)
+	stdout, stderr, code := bench(other.key, "--tolerance=1000")
+	require.Zero(t, code, stderr)
+	var report struct{ Create struct{ N, Errors int } }
+	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
+	assert.Equal(t, []int{2, 0}, []int{report.Create.N, report.Create.Errors})
+	assert.Greater(t, other.metric(t, creates), before+2, "the other node has had its turns")
+	for _, n := range []*node{shared, other} {
+		assert.Equal(t, 2, must(n.Pool(ctx, "base", client.Size{}))(t).Min, "the pool is put back")
+	}
+}

@@ -10,12 +10,12 @@ import (
 
 // Preview makes a link to a sandbox's port under domain, with the scheme that this request has used.
 func (r *Request) Preview(domain, id string, req apitype.PreviewRequest) (*apitype.Preview, error) {
+	if !(httpio.Port{Sandbox: id, Number: req.Port}).InGuest() {
+		return nil, fault.New(apitype.CodeInvalid, "port %d stands for E2B's agent, and cannot be previewed", req.Port)
+	}
 	token, err := r.pipeline.cfg.Service.CreatePreview(r.Ctx, r.Caller, id, req)
 	if err != nil {
 		return nil, err
-	}
-	if !(httpio.Port{Sandbox: id, Number: req.Port}).InGuest() {
-		return nil, fault.New(apitype.CodeInvalid, "port %d stands for E2B's agent, and cannot be previewed", req.Port)
 	}
 	link := fmt.Sprintf("%s://%d-%s.%s/?%s=%s", r.Scheme(), req.Port, id, domain, httpio.PreviewName, token.Text)
 	return &apitype.Preview{URL: link, ExpiresAt: token.ExpiresAt}, nil

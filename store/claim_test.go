@@ -102,8 +102,8 @@ func TestClaimWarmDoesWhatClaimWould(t *testing.T) {
 		cluster := randomCluster(rnd)
 		db.SQL(t, cluster)
 		twinDB.SQL(t, cluster)
-		for range 3 {
-			batch := make([]store.Claim, 1+rnd.IntN(store.MaxBatch))
+		for range 5 {
+			batch := make([]store.Claim, pick(rnd, 1, 3, 1+rnd.IntN(store.MaxBatch), store.MaxBatch))
 			for i := range batch {
 				batch[i] = randomClaim(rnd)
 			}
@@ -166,7 +166,7 @@ func TestAClaimsWorkDoesNotGrowWithTheCluster(t *testing.T) {
 			INSERT INTO hosts (id, runtime, address, memory_mib, free_mib, accepting, lease_until, cpu_features)
 			SELECT 'h' || n, 'gvisor', '', 1, 0, true, now() + '1 h', '{}'
 			FROM generate_series(0, 9) n;`+fill(1, c.whenAnalyzed)+`ANALYZE`)
-		claimBothWays := func() {
+		claimEveryWay := func() {
 			claim := func() []store.Claim {
 				want := &store.Sandbox{Ticket: ident.New(), IdempotencyKey: ident.New(), Spec: specOf(1)}
 				return []store.Claim{{Sandbox: want, TimeoutMS: 1000}}
@@ -175,18 +175,20 @@ func TestAClaimsWorkDoesNotGrowWithTheCluster(t *testing.T) {
 			require.NoError(t, err)
 			_, err = st.Claim(t.Context(), claim())
 			require.NoError(t, err)
+			_, err = st.ClaimWarm(t.Context(), append(claim(), claim()...))
+			require.NoError(t, err)
 		}
-		claimBothWays() // the plans are made now
+		claimEveryWay() // the plans are made now
 		db.SQL(t, fill(c.whenAnalyzed+1, 4000))
-		claimBothWays()
+		claimEveryWay()
 		st.Close() // a backend reports its counts when it ends
 		var taken, read int
 		require.Eventually(t, func() bool {
 			db.SQL(t, `SELECT pg_stat_get_tuples_deleted('warm'::regclass), sum(pg_stat_get_tuples_returned(oid))
 				FROM pg_class WHERE relname ~ '^(warm|sandboxes)'`, &taken, &read)
-			return taken == min(2, c.whenAnalyzed)+2
+			return taken == min(4, c.whenAnalyzed)+4
 		}, 10*time.Second, 10*time.Millisecond)
-		assert.Less(t, read, 50, "%+v", c)
+		assert.Less(t, read, 100, "%+v", c)
 	}
 }
 

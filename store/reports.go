@@ -15,21 +15,25 @@ type Ack struct {
 }
 
 const (
+	// Time spent waiting for a restore is not taken from the sandbox's life.
+	extendLife = `expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END`
+
+	// acknowledgeOne spares a lone create the plan that gathers a batch.
+	acknowledgeOne = `
+		UPDATE sandboxes s SET state = 'running', source = coalesce(nullif(@source, ''), source), ` + extendLife + `
+		WHERE id = @id AND host = @host AND generation = @generation::bigint AND state IN ('creating', 'resuming')
+		RETURNING ` + sandboxColumns + `, pg_notify('hearth', 'ready ' || ticket), ` + lazyCommit
+
 	// A host is part of the key, so that naming another's sandbox cannot hide that one's own answer.
-	ackIndex    = `array_position(@keys::text[], host || ' ' || id)`
-	acknowledge = `
-		UPDATE sandboxes s SET state = 'running',
-			source = coalesce(nullif((@sources::text[])[` + ackIndex + `], ''), source),
-			-- Time spent waiting for a restore is not taken from the sandbox's life.
-			expires_at = CASE WHEN source = 'warm' THEN expires_at ELSE expires_at + (now() - assigned_at) END
-		WHERE id = ANY (@ids) AND state IN ('creating', 'resuming')
-			AND generation = (@generations::bigint[])[` + ackIndex + `]
-		RETURNING ` + sandboxColumns
+	ackIndex = `array_position(@keys::text[], host || ' ' || id)`
 	// Every node reads every notification, so a batch sends as few as their 8,000 bytes allow.
-	// A lone create is spared the plan that gathers them.
-	acknowledgeOne  = acknowledge + `, pg_notify('hearth', 'ready ' || ticket), ` + lazyCommit
 	acknowledgeMany = `
-		WITH s AS (` + acknowledge + `),
+		WITH s AS (
+			UPDATE sandboxes s SET state = 'running', ` + extendLife + `,
+				source = coalesce(nullif((@sources::text[])[` + ackIndex + `], ''), source)
+			WHERE id = ANY (@ids) AND state IN ('creating', 'resuming')
+				AND generation = (@generations::bigint[])[` + ackIndex + `]
+			RETURNING ` + sandboxColumns + `),
 		told AS MATERIALIZED (
 			SELECT pg_notify('hearth', 'ready ' || string_agg(ticket, ' ')), ` + lazyCommit + `
 			FROM (SELECT ticket, row_number() OVER () / 256 AS part FROM s) numbered GROUP BY part)
@@ -39,15 +43,16 @@ const (
 // AcknowledgeAll marks assignments as running and wakes those who wait for them.
 // It returns the rows that were still their hosts' to take.
 func (s *Store) AcknowledgeAll(ctx context.Context, acks []Ack) ([]Sandbox, error) {
-	sql := acknowledgeMany
-	if len(acks) == 1 {
-		sql = acknowledgeOne
-	}
 	scan := func(row pgx.CollectableRow) (sb Sandbox, err error) {
 		err = row.Scan(append(sb.fields(), nil, nil)...)
 		return sb, err
 	}
-	return query(ctx, s.acks, scan, sql, args{
+	if len(acks) == 1 {
+		a := acks[0]
+		return query(ctx, s.acks, scan, acknowledgeOne,
+			args{"id": a.ID, "host": a.Host, "generation": a.Generation, "source": a.Source})
+	}
+	return query(ctx, s.acks, scan, acknowledgeMany, args{
 		"ids":         each(acks, func(a Ack) string { return a.ID }),
 		"keys":        each(acks, func(a Ack) string { return a.Host + " " + a.ID }),
 		"generations": each(acks, func(a Ack) int { return a.Generation }),

@@ -25,9 +25,7 @@ func (in *Instance) GuardMemory() {
 	}
 	ctx, group := in.attached, in.cfg.Group
 	guarded, hard := int64(limits.GuardedMiB)<<20, int64(limits.MemoryMiB)<<20
-	// The first look waits too, since it would compete with the reply to the create.
-	var safeFor time.Duration
-	for loop.Sleep(ctx, max(safeFor, shortestLook)) {
+	for {
 		used := group.UnreclaimableBytes()
 		if used > guarded {
 			in.freeMemory(ctx, used, guarded)
@@ -36,7 +34,10 @@ func (in *Instance) GuardMemory() {
 		// The further it is from being killed, the longer it needs to get there.
 		room := (guarded+hard)/2 - used
 		bytesPerMilli := int64(in.Parts.Shape.VCPUs) * fastestGrowth / 1000
-		safeFor = time.Duration(room/bytesPerMilli) * time.Millisecond
+		safeFor := time.Duration(room/bytesPerMilli) * time.Millisecond
+		if !loop.Sleep(ctx, max(safeFor, shortestLook)) {
+			return
+		}
 	}
 }
 

@@ -1,10 +1,15 @@
 package sandboxes
 
 import (
+	"time"
+
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/failpoint"
 	"github.com/hearth-sandbox/hearth/store"
 )
+
+// replyTime is how long work that can wait leaves the cores to the replies of a burst of creates.
+const replyTime = 10 * time.Millisecond
 
 // acknowledge binds sandboxes to their owners. The one statement that wakes the
 // client also returns owner and env, which a notification could not safely carry.
@@ -63,6 +68,8 @@ func (s *Service) bind(row *store.Sandbox) {
 func (s *Service) goLiveLocked(sb *sandbox) {
 	s.stages.markInUse(sb.instanceName())
 	sb.advanceLocked(live)
-	go sb.inst.GuardMemory()
-	go s.limitDisk(sb)
+	time.AfterFunc(replyTime, func() {
+		go sb.inst.GuardMemory()
+		s.limitDisk(sb)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // stage is how far a machine had come, for the daemon that adopts it. A machine of the first release has none.
@@ -32,7 +33,7 @@ func (s stages) markUnused(instance string) error {
 
 // markInUse needs no space, and does nothing to a machine that is not marked unused.
 func (s stages) markInUse(instance string) {
-	_ = os.Rename(s.path(instance, unused), s.path(instance, inUse))
+	_ = syscall.Rename(s.path(instance, unused), s.path(instance, inUse)) // os.Rename makes two calls
 }
 
 func (s stages) is(instance string, at stage) bool {

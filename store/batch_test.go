@@ -16,16 +16,16 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-// numberedSandboxes adds charged sandboxes of several tenants, sizes and states, whose ids are from to to.
-func numberedSandboxes(from, to int) string {
+// numberedSandboxes adds charged sandboxes of several tenants, sizes and states, whose ids are 1 to count.
+func numberedSandboxes(count int) string {
 	return fmt.Sprintf(`
 		INSERT INTO tenants (path) VALUES ('a'), ('a/b'), ('ab') ON CONFLICT DO NOTHING;
 		INSERT INTO sandboxes (id, idempotency_key, tenant, state, vcpus, memory_mib, host, ticket, runtime, source,
 			template, build, disk_mib, env, metadata, on_timeout, options, request_hash, timeout, expires_at)
 		SELECT n, n, (ARRAY['', 'a', 'a/b', 'ab'])[1 + n %% 4], (ARRAY['creating', 'running', 'paused'])[1 + n %% 3],
 			1 + n %% 5, n, 'h', n, '', '', '', '', 1, '{"A": "b"}', '{}', 'delete', '{}', '', '1 h', 'epoch'
-		FROM generate_series(%d, %d) n;
-		UPDATE tenants SET (used_sandboxes, used_vcpus, used_memory_mib) = (`+actualUse+`);`, from, to)
+		FROM generate_series(1, %d) n;
+		UPDATE tenants SET (used_sandboxes, used_vcpus, used_memory_mib) = (`+actualUse+`);`, count)
 }
 
 const actualUse = `
@@ -59,8 +59,8 @@ func TestABatchOfChangesDoesWhatTheyWouldInTurn(t *testing.T) {
 	const sandboxes = 200
 	db, twinDB := pgtest.New(t), pgtest.New(t)
 	st, twin := db.Open(t, ""), twinDB.Open(t, "")
-	db.SQL(t, numberedSandboxes(1, sandboxes))
-	twinDB.SQL(t, numberedSandboxes(1, sandboxes))
+	db.SQL(t, numberedSandboxes(sandboxes))
+	twinDB.SQL(t, numberedSandboxes(sandboxes))
 	rnd := rand.New(rand.NewPCG(1, 0))
 	applied := 0
 	for range 8 {
@@ -91,7 +91,7 @@ func TestABatchOfChangesDoesWhatTheyWouldInTurn(t *testing.T) {
 func TestAChangeThatPostgresRejectsFailsAlone(t *testing.T) {
 	db := pgtest.New(t)
 	st := db.Open(t, "")
-	db.SQL(t, numberedSandboxes(1, 2))
+	db.SQL(t, numberedSandboxes(2))
 	changes := []lifecycle.Change{lifecycle.Undo("1", ""), lifecycle.Undo("\x00", ""), lifecycle.Undo("2", "")}
 	rows, errs := st.ApplyTogether(t.Context(), changes)
 	require.Error(t, errs[1])
@@ -106,7 +106,7 @@ func TestAChangesWorkDoesNotGrowWithTheCluster(t *testing.T) {
 	db := pgtest.New(t)
 	st, err := store.Open(t.Context(), db.URL, slog.Default())
 	require.NoError(t, err)
-	db.SQL(t, `ALTER TABLE sandboxes SET (autovacuum_enabled = off);`+numberedSandboxes(1, 3)+`ANALYZE`)
+	db.SQL(t, `ALTER TABLE sandboxes SET (autovacuum_enabled = off);`+numberedSandboxes(3)+`ANALYZE`)
 	_, err = st.Apply(t.Context(), store.System, lifecycle.Delete("1", ""))
 	require.NoError(t, err)
 	db.SQL(t, `INSERT INTO sandboxes OVERRIDING SYSTEM VALUE

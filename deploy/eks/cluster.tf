@@ -13,8 +13,12 @@ resource "aws_iam_role" "this" {
   for_each = local.principals
   name     = "${var.name}-${each.key}"
   assume_role_policy = jsonencode({
-    Version   = "2012-10-17"
-    Statement = [{ Effect = "Allow", Principal = { Service = each.value }, Action = ["sts:AssumeRole", "sts:TagSession"] }]
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Principal = { Service = each.value }
+      Action    = ["sts:AssumeRole", "sts:TagSession"]
+    }]
   })
 }
 

@@ -41,8 +41,12 @@ run "another_name_and_access_from_outside" {
     public_access_cidrs = ["203.0.113.0/24"]
   }
   assert {
-    condition     = output.helm_values.requiredNamespace == "agents" && output.helm_values.host.serviceAccount == "agents-host"
-    error_message = "The chart must be given the namespace and the account that the role is bound to."
+    condition     = output.helm_values.requiredNamespace == "agents"
+    error_message = "The chart must be given the namespace that the role is bound to."
+  }
+  assert {
+    condition     = output.helm_values.host.serviceAccount == "agents-host"
+    error_message = "The chart must be given the account that the role is bound to."
   }
   assert {
     condition     = aws_eks_cluster.this.vpc_config[0].public_access_cidrs == toset(["203.0.113.0/24"])

@@ -108,7 +108,7 @@ func TestBenchReportsEveryRow(t *testing.T) {
 }
 
 func TestBenchComparesTwoNodes(t *testing.T) {
-	other := startNode(t, "up")
+	other := startNode(t, "up", "--pool-min=2")
 	bench := func(key string, flags ...string) (stdout, stderr string, code int) {
 		cmd := shared.command(append([]string{
 			"bench", "--json", "--compare", other.url, "--creates=2", "--samples=1", "--pool=2",

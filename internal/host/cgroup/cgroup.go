@@ -276,15 +276,21 @@ func (g Group) Children() []string {
 	return names
 }
 
+// Kill sends SIGKILL to every process in g.
+func (g Group) Kill() {
+	if g.v2 && write(g.path("cgroup.kill"), 1) == nil {
+		return
+	}
+	for _, pid := range g.PIDs() {
+		_ = unix.Kill(pid, unix.SIGKILL)
+	}
+}
+
 // Destroy kills every process in g and removes it. A group that does not exist is no error.
 func (g Group) Destroy() error {
 	deadline := time.Now().Add(killTimeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		if !g.v2 || write(g.path("cgroup.kill"), 1) != nil {
-			for _, pid := range g.PIDs() {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
+		g.Kill()
 		err := g.rmdir()
 		if err == nil {
 			return nil

@@ -28,17 +28,20 @@ func (g Group) LimitPIDs(count int) error { return write(g.path("pids.max"), cou
 // PIDCount is how many processes and threads g and the groups below it have.
 func (g Group) PIDCount() int { return int(readNumber(g.path("pids.current"))) }
 
-// UsedMiB is the memory of g and the groups below it, without the page cache that the kernel can drop.
+// UsedMiB is the memory of g and the groups below it, without the caches that the kernel can drop.
 func (g Group) UsedMiB() int {
 	usage, prefix := "memory.current", ""
 	if !g.v2 {
 		usage, prefix = "memory.usage_in_bytes", "total_"
 	}
 	used := readNumber(g.path(usage))
+	if !g.v2 { // v1 does not say how much of the kernel's own memory is cache
+		used -= readNumber(g.path("memory.kmem.usage_in_bytes"))
+	}
 	stat, _ := os.ReadFile(g.path("memory.stat"))
 	for line := range strings.Lines(string(stat)) {
 		name, value, _ := strings.Cut(line, " ")
-		if name == prefix+"active_file" || name == prefix+"inactive_file" {
+		if name == prefix+"active_file" || name == prefix+"inactive_file" || name == "slab_reclaimable" {
 			used -= parseNumber(value)
 		}
 	}

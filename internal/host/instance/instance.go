@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
@@ -53,6 +54,8 @@ type Instance struct {
 	detach   context.CancelFunc
 
 	volumes volumes
+	// killedForMemory is set by KillForMemory.
+	killedForMemory atomic.Bool
 }
 
 // Promote gives the instance its full share of the CPU.
@@ -62,9 +65,6 @@ func (in *Instance) Promote() error { return in.cfg.Group.SetWeight(cgroup.Norma
 func (in *Instance) promoteLater() *time.Timer {
 	return time.AfterFunc(backgroundLimit, func() { _ = in.Promote() })
 }
-
-// OOMKilled reports whether the machine exceeded its memory on the host.
-func (in *Instance) OOMKilled() bool { return in.cfg.Group.OOMKilled() }
 
 // Detach lets go of the instance and leaves it running.
 func (in *Instance) Detach(cause error) {

@@ -56,3 +56,15 @@ func (in *Instance) freeMemory(ctx context.Context, used, guarded int64) {
 		}
 	}
 }
+
+// UnreclaimableBytes is the host's memory that only the machine's end would free.
+func (in *Instance) UnreclaimableBytes() int64 { return in.cfg.Group.UnreclaimableBytes() }
+
+// KillForMemory ends the machine as the host's kernel would for lack of memory.
+func (in *Instance) KillForMemory() {
+	in.killedForMemory.Store(true)
+	in.cfg.Group.Kill()
+}
+
+// OOMKilled reports whether the machine was killed for lack of memory on the host.
+func (in *Instance) OOMKilled() bool { return in.killedForMemory.Load() || in.cfg.Group.OOMKilled() }

@@ -34,12 +34,19 @@ func (c Cap) Apply() error {
 	return errors.Join(pidsErr, memoryErr)
 }
 
-// roomMiB is the memory that is left under the cap. It is zero too if a start would find no process ids.
+// spareMiB is the memory that is left under the cap, beside a share for the page cache. Guests run from mapped
+// files. With no room for those they all stall, and the kernel, which can still drop a page, kills nothing.
+func (c Cap) spareMiB() int {
+	cacheMiB := min(max(c.mib/32, 16), 1024)
+	return c.mib - cacheMiB - c.group.UsedMiB()
+}
+
+// roomMiB is spareMiB, or zero if a start would find no process ids.
 func (c Cap) roomMiB() int {
 	if c.group.PIDCount()+startPIDs > c.pids {
 		return 0
 	}
-	return c.mib - c.group.UsedMiB()
+	return c.spareMiB()
 }
 
 // Respect has the ledger admit only what fits under the cap. It must be called before the ledger is used.
@@ -47,4 +54,8 @@ func (l *Ledger) Respect(c Cap) {
 	machineMiB := l.availableMiB
 	// The headroom is for what runs outside the cap, so all the room under it may be given out.
 	l.availableMiB = func() int { return min(machineMiB(), c.roomMiB()+headroomMiB) }
+	l.overCap = func() bool { return c.spareMiB() < 0 }
 }
+
+// IsOverCap reports whether a sandbox must end so that the others can go on.
+func (l *Ledger) IsOverCap() bool { return l.overCap() }

@@ -43,6 +43,11 @@ func TestAdmissionSeesWhatIsUsedUnderTheCap(t *testing.T) {
 	_, err = bufio.NewReader(out).ReadString('\n')
 	require.NoError(t, err)
 	assert.Zero(t, l.FreeMiB())
+	assert.False(t, l.IsOverCap())
+	l.Respect(NewCap(group, 64))
+	assert.True(t, l.IsOverCap(), "what is used fits under that cap, but leaves no room for the page cache")
+	l = NewLedger(96, 4)
+	l.Respect(c)
 
 	require.NoError(t, holder.Process.Kill())
 	require.Error(t, holder.Wait())

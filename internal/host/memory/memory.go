@@ -22,6 +22,7 @@ type Ledger struct {
 	totalMiB     int
 	budgetMiB    int
 	availableMiB func() int
+	overCap      func() bool
 
 	mu           sync.Mutex
 	committedMiB int // sizes of all sandboxes
@@ -38,6 +39,7 @@ func NewLedger(totalMiB int, overcommit float64) *Ledger {
 		totalMiB:     totalMiB,
 		budgetMiB:    int(float64(totalMiB) * overcommit),
 		availableMiB: func() int { return meminfo("MemAvailable") },
+		overCap:      func() bool { return false },
 	}
 }
 

@@ -126,6 +126,7 @@ func (s *Service) Start() {
 	})
 	s.daemon.Schedule(loop.Job{Name: "sampling", Step: s.sampleAll, Every: sampleInterval})
 	s.daemon.Schedule(loop.Job{Name: "suspending idle sandboxes", Step: s.suspendIdle, Every: idleInterval})
+	s.daemon.Schedule(loop.Job{Name: "watching the memory cap", Step: s.relievePressure, Every: pressureInterval})
 	s.daemon.Schedule(loop.Job{Name: "reading pools", Step: s.ConfigurePools, Every: poolsInterval, Kick: kickPools})
 	for _, sb := range s.awaitingRestart() {
 		s.daemon.Go(func() { s.restart(sb) })

@@ -7,6 +7,9 @@ DURATION ?= 10m
 SEED ?= 0
 AS_ROOT := scripts/as-root
 GO := scripts/go
+# The compiler is faster if it collects its garbage less often.
+GO_BUILD := GOGC=400 GOMEMLIMIT=1GiB $(GO) build -buildvcs=false
+IN_PARALLEL := --no-print-directory --silent --jobs 2
 JS_LINT = env PATH="$(CURDIR)/bin/js-linters/bin:$(CURDIR)/bin/js-linters/node_modules/.bin:$$PATH"
 GENERATE = set -o pipefail; CGO_ENABLED=0 $(GO) run -trimpath -buildvcs=false ./sdk/generate/openapi | \
 	$(JS_LINT) python3 -B sdk/generate/generate.py
@@ -30,26 +33,32 @@ $(CONSOLE): console/node_modules/.package-lock.json console/build.mjs $(shell fi
 
 build: $(CONSOLE)
 	scripts/setup go
-	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/hearth-guest
-	CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -ldflags="-s -w $$(scripts/stamp)" -o bin/ ./cmd/hearth
+	CGO_ENABLED=0 $(GO_BUILD) -trimpath -ldflags='-s -w' -ldflags="./cmd/hearth=-s -w $$(scripts/stamp)" \
+		-o bin/ ./cmd/hearth ./cmd/hearth-guest
 
 build-race: setup build
 	scripts/setup fixtures
-	$(GO) build -race -tags failpoints -buildvcs=false -o bin/hearth-race ./cmd/hearth
+	$(GO_BUILD) -race -tags failpoints -o bin/hearth-race ./cmd/hearth
 
 build-failpoints: build
-	CGO_ENABLED=0 $(GO) build -tags failpoints -trimpath -buildvcs=false -o bin/hearth-failpoints ./cmd/hearth
+	CGO_ENABLED=0 $(GO_BUILD) -tags failpoints -trimpath -o bin/hearth-failpoints ./cmd/hearth
 
-# The console is made while gVisor is, so that a first run does not wait for both in turn.
 setup:
 	scripts/setup packages go
-	@$(MAKE) --no-print-directory --silent --jobs 2 runtimes $(CONSOLE)
+	@$(MAKE) $(IN_PARALLEL) runtimes $(CONSOLE)
 
-.PHONY: runtimes
+# Installing packages and building an image keep only one core busy. gVisor compiles on what they leave.
+.PHONY: runtimes base-image
 runtimes:
-	scripts/setup gvisor firecracker
+	nice -n 19 scripts/setup gvisor firecracker
 
-run: setup build
+# A node builds what is still missing when it starts, and reports a failure then.
+base-image: build
+	$(AS_ROOT) bin/hearth prefetch >/dev/null || true
+
+run:
+	scripts/setup packages go
+	@$(MAKE) $(IN_PARALLEL) runtimes base-image
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
 test: build-race

@@ -62,7 +62,7 @@ run:
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
 test: build-race
-	$(GO_TEST) $(TEST_FLAGS) ./...
+	$(GO_TEST) -p 2 -exec '$(CURDIR)/$(AS_ROOT) $(CURDIR)/test/queue/share' $(TEST_FLAGS) ./...
 
 test-faults: build-race
 	$(GO_TEST) -timeout 0 -v -run '^TestFaults$$' $(TEST_FLAGS) ./test/e2e \

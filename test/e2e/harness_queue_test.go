@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-var useQueue = flag.Bool("test.queue", false, "ask test/firecracker/run for one test after another")
+var useQueue = flag.Bool("test.queue", false, "ask test/queue/queue.sh for one test after another")
 
 // runQueue runs the tests that arrive on standard input as lines of "SECONDS PATTERN", until an empty line.
 // Several hosts can so share one queue, and each test has a time limit of its own.

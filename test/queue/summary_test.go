@@ -1,5 +1,5 @@
-// Package firecracker tests the scripts that run the end-to-end suite on Firecracker.
-package firecracker
+// Package queue tests the scripts that share the end-to-end suite between hosts.
+package queue
 
 import (
 	"os"

@@ -3,7 +3,20 @@ run:
   build-tags: [bench, clients, compat, console, corpus, e2b, failpoints, fleet]
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, lll, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocritic
+    - lll
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
   settings:
     lll:
       line-length: 120

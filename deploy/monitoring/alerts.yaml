@@ -7,7 +7,9 @@ groups:
         annotations:
           summary: A node does not answer its scrape.
       - alert: HearthCreatesFailing
-        expr: sum(rate(hearth_creates_total{result=~"unavailable|no_capacity|disk_full|start_failed|internal"}[5m])) / sum(rate(hearth_creates_total[5m])) > 0.01
+        expr: >-
+          sum(rate(hearth_creates_total{result=~"unavailable|no_capacity|disk_full|start_failed|internal"}[5m]))
+          / sum(rate(hearth_creates_total[5m])) > 0.01
         for: 5m
         annotations:
           summary: More than 1% of creates fail through no fault of their callers.
@@ -42,7 +44,9 @@ groups:
         annotations:
           summary: Sandboxes have died for a reason other than their own memory limit.
       - alert: HearthRecordsDropped
-        expr: increase(hearth_host_records_dropped_total[10m]) > 0 or increase(hearth_api_records_dropped_total[10m]) > 0
+        expr: >-
+          increase(hearth_host_records_dropped_total[10m]) > 0
+          or increase(hearth_api_records_dropped_total[10m]) > 0
         for: 0m
         annotations:
           summary: Audit or egress records were dropped because the database could not take them.

@@ -2,7 +2,7 @@
 # The Debian 12 roots that the tests boot or pack. test/deploy/run makes them, since that needs a network.
 
 cache=${HEARTH_CACHE_DIR:-/var/cache/hearth}
-image_packages=$(grep -oP 'no-install-recommends \K[^\\]*' deploy/Dockerfile)
+image_packages=$(grep -A1 no-install-recommends deploy/Dockerfile | grep -oP '^ {4}\K[^\\]*')
 machine_packages="$image_packages linux-image-cloud-amd64 systemd-sysv dbus udev postgresql iproute2 procps"
 machine_packages+=" containerd containernetworking-plugins iptables conntrack"
 

@@ -67,12 +67,12 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	cfg.MaxConnLifetime = 24 * time.Hour
 	cfg.MaxConnIdleTime = 24 * time.Hour
 	cfg.MinConns = 1
-	s.db, err = newPool(ctx, cfg, 7, s.sessionLimits())
+	s.db, err = s.newPool(ctx, cfg, 7, s.sessionLimits())
 	if err != nil {
 		return nil, err
 	}
-	for _, pool := range []**pgxpool.Pool{&s.claims, &s.acks, &s.reports} {
-		*pool, err = newPool(ctx, cfg, 1, s.sessionLimits()+planOnce)
+	for _, field := range []**pool{&s.claims, &s.acks, &s.reports} {
+		*field, err = s.newPool(ctx, cfg, 1, s.sessionLimits()+planOnce)
 		if err != nil {
 			return nil, err
 		}
@@ -80,14 +80,18 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	return s, nil
 }
 
-func newPool(ctx context.Context, cfg *pgxpool.Config, size int32, settings string) (*pgxpool.Pool, error) {
+func (s *Store) newPool(ctx context.Context, cfg *pgxpool.Config, size int32, settings string) (*pool, error) {
 	cfg = cfg.Copy()
 	cfg.MaxConns = size
 	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, settings)
 		return err
 	}
-	return pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
+	opened, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return nil, err
+	}
+	return &pool{opened, s.queryLimit()}, nil
 }
 
 // planOnce is for the create path, where planning a statement takes longer than running it.
@@ -107,11 +111,14 @@ var dialer = net.Dialer{
 // stallLimit is how long a node may be silent while it holds locks.
 func (s *Store) stallLimit() time.Duration { return s.timeout * 3 / 2 }
 
+// queryLimit is how long a statement or a transaction may take. It must outlast a stalled node's hold on a lock.
+func (s *Store) queryLimit() time.Duration { return 5 * max(s.timeout, DefaultTimeout) }
+
 // sessionLimits keep one node from stopping the others. A wait for a lock is short because it is repeated.
 func (s *Store) sessionLimits() string {
 	return keepalives + fmt.Sprintf(`
 		SET idle_in_transaction_session_timeout = %d; SET lock_timeout = %d; SET statement_timeout = %d;`,
-		s.stallLimit().Milliseconds(), (s.timeout/4).Milliseconds(), queryTimeout.Milliseconds())
+		s.stallLimit().Milliseconds(), (s.timeout/4).Milliseconds(), s.queryLimit().Milliseconds())
 }
 
 // mayPass tells a database that is down or busy from a wrong address, password or schema.
@@ -138,4 +145,4 @@ func (s *Store) Close() {
 	}
 }
 
-func (s *Store) pools() []*pgxpool.Pool { return []*pgxpool.Pool{s.db, s.claims, s.acks, s.reports} }
+func (s *Store) pools() []*pool { return []*pool{s.db, s.claims, s.acks, s.reports} }

@@ -12,3 +12,8 @@ func (s *Store) ApplyTogether(ctx context.Context, changes []lifecycle.Change) (
 	rows := each(outcomes, func(o outcome) *Sandbox { return o.row })
 	return rows, each(outcomes, func(o outcome) error { return o.err })
 }
+
+// ExecInTransaction is bound by the limits of a transaction, of a statement in it, and of the session.
+func (s *Store) ExecInTransaction(ctx context.Context, sql string) error {
+	return s.transact(ctx, func(tx querier) error { return exec(ctx, tx, sql) })
+}

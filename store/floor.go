@@ -23,7 +23,7 @@ func (s *Store) Floor(ctx context.Context) (time.Duration, error) {
 	select {
 	case <-back:
 		return time.Since(start), nil
-	case <-time.After(queryTimeout):
+	case <-time.After(s.queryLimit()):
 		return 0, classify(errors.New("no notification came back"))
 	}
 }

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/failpoint"
@@ -17,7 +15,6 @@ import (
 )
 
 const (
-	queryTimeout = 10 * time.Second
 	// lazyCommit lets a statement return before its commit is on disk. It is for
 	// facts that a host states again from its own memory after a database crash.
 	lazyCommit = `set_config('synchronous_commit', 'off', true)`
@@ -58,41 +55,16 @@ func isOutage(err *pgconn.PgError) bool {
 		slices.Contains([]string{lockTimeout, idleTimeout, readOnlyTransaction}, err.Code)
 }
 
-// withRetry runs one transaction, and runs it again each time that it times out on a lock, which undoes it.
-// In between it ends the session that holds the cluster's lock, if that session's node has stalled.
-func withRetry(ctx context.Context, pool *pgxpool.Pool, run func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	for {
-		err := run(ctx)
-		pgErr, ok := errors.AsType[*pgconn.PgError](err)
-		if !ok || pgErr.Code != lockTimeout {
-			return classify(err)
-		}
-		_, _ = pool.Exec(ctx, `SELECT end_stalled_holder()`) // the next attempt shows whether that helped
-	}
-}
-
-type querier interface {
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}
-
 func query[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql string, args ...any) ([]T, error) {
 	var all []T
-	run := func(ctx context.Context) error {
+	err := db.run(ctx, func(ctx context.Context) error {
 		rows, err := db.Query(ctx, sql, args...)
 		if err != nil {
 			return err
 		}
 		all, err = pgx.CollectRows(rows, scan)
 		return err
-	}
-	var err error
-	if pool, alone := db.(*pgxpool.Pool); alone {
-		err = withRetry(ctx, pool, run)
-	} else {
-		err = classify(within(ctx, queryTimeout, run))
-	}
+	})
 	return all, err
 }
 
@@ -143,13 +115,13 @@ func requireRow(ctx context.Context, db querier, otherwise error, sql string, ar
 // transact runs fn under the lock that orders changes of use, and so also orders lifecycle events.
 // fn may be run again after a rollback.
 func (s *Store) transact(ctx context.Context, fn func(querier) error) error {
-	return withRetry(ctx, s.db, func(ctx context.Context) error {
+	return s.db.run(ctx, func(ctx context.Context) error {
 		return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, lockUse); err != nil {
 				return err
 			}
 			failpoint.Reach(failpoint.HoldingLock)
-			return fn(tx)
+			return fn(transaction{tx, s.db.limit})
 		})
 	})
 }

@@ -8,8 +8,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/hearth-sandbox/hearth/internal/lib/batch"
 )
 
@@ -19,7 +17,7 @@ type Store struct {
 	timeout      time.Duration
 	passwordFile string
 	// The create path has connections of its own: it never queues behind other work, and its plans stay cached.
-	db, claims, acks, reports *pgxpool.Pool
+	db, claims, acks, reports *pool
 	sockets                   sockets
 	listener                  listener
 	readiness                 readiness

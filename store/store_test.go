@@ -99,6 +99,15 @@ func TestOpenTellsADatabaseThatIsDownFromAWrongURL(t *testing.T) {
 	}
 }
 
+func TestALongerTimeoutGivesStatementsLongerToo(t *testing.T) {
+	db := pgtest.New(t)
+	st, err := store.OpenWith(t.Context(), store.Config{URL: db.URL, Timeout: time.Minute}, slog.Default())
+	require.NoError(t, err)
+	defer st.Close()
+	// Eleven seconds are past the limit that the default timeout gives.
+	require.NoError(t, st.ExecInTransaction(t.Context(), `SELECT pg_sleep(11)`))
+}
+
 func TestADatabaseThatAllowsNoConnectionsIsAnOutage(t *testing.T) {
 	db, other := pgtest.New(t), pgtest.New(t)
 	st := db.Open(t, "")

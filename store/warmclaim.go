@@ -41,7 +41,7 @@ func (s *Store) ClaimWarm(ctx context.Context, batch []Claim) ([]*Sandbox, error
 		})
 		return err
 	}
-	err := withRetry(ctx, s.claims, func(ctx context.Context) error {
+	err := s.claims.run(ctx, func(ctx context.Context) error {
 		clear(results)
 		// A pipeline is one transaction.
 		// The lock has its own statement, so that the others see what its last holder did.

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/valyala/fasthttp"
+	"golang.org/x/time/rate"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
@@ -87,6 +88,8 @@ type Config struct {
 type Pipeline struct {
 	cfg      Config
 	requests *prometheus.CounterVec
+	// outageLog keeps an outage from writing a line for every request.
+	outageLog rate.Sometimes
 }
 
 // New registers the pipeline's metrics.
@@ -95,7 +98,7 @@ func New(cfg Config) *Pipeline {
 		Name: "hearth_http_requests_total",
 		Help: "API requests by operation and status.",
 	}, []string{"operation", "status"})
-	return &Pipeline{cfg: cfg, requests: requests}
+	return &Pipeline{cfg: cfg, requests: requests, outageLog: rate.Sometimes{Interval: time.Second}}
 }
 
 // Handler serves a route.
@@ -193,6 +196,10 @@ func (p *Pipeline) public(err error, requestID string) *fault.Error {
 	e := fault.From(err)
 	if e.Code == hostrpc.CodeNotHere { // only a call to a sandbox has another host to try
 		return &fault.Error{Code: apitype.CodeUnavailable, Message: e.Message}
+	}
+	hasHiddenCause := err.Error() != e.Message
+	if e.Code == apitype.CodeUnavailable && hasHiddenCause {
+		p.outageLog.Do(func() { p.cfg.Log.Warn("request refused", "request_id", requestID, "error", err) })
 	}
 	if e.Code != apitype.CodeInternal {
 		return e

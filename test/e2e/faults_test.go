@@ -52,13 +52,10 @@ func TestFaults(t *testing.T) {
 
 	injector := newInjector(r)
 	start := time.Now()
-	for round := 1; round <= scaled(2, 1) || time.Since(start) < *faultDuration; round++ {
+	for round := 1; r.needsRound(round) || time.Since(start) < *faultDuration; round++ {
 		r.journal.beginRound(round)
 		r.runRound(round, injector)
 		r.check()
-		if t.Failed() && time.Since(start) < *faultDuration { // DEVONLY
-			continue // DEVONLY
-		} // DEVONLY
 		if t.Failed() {
 			return
 		}
@@ -96,12 +93,26 @@ func (r *faultRun) violation(format string, args ...any) {
 	r.t.Error(text)
 }
 
+// wantedCoverage is how many kinds of operation, fault and point a run must use.
+func wantedCoverage() (wantOperations, wantFaults, wantPoints int) {
+	if *faultDuration >= longRun && !emulated {
+		return len(operations), len(faults), len(points)
+	}
+	return scaled(len(operations)*2/3, 4), scaled(6, 3), scaled(3, 1)
+}
+
+// needsRound gives a busy machine, which gets less done in a round, a few more rounds to reach the coverage.
+func (r *faultRun) needsRound(round int) bool {
+	fewest, most := scaled(2, 1), scaled(8, 3)
+	wantOperations, wantFaults, wantPoints := wantedCoverage()
+	covered := r.operations.kinds() >= wantOperations && r.faults.kinds() >= wantFaults &&
+		r.points.kinds() >= wantPoints
+	return round <= fewest || round <= most && !covered
+}
+
 // checkCoverage fails a run that did too little for its success to mean anything.
 func (r *faultRun) checkCoverage() {
-	wantOperations, wantFaults, wantPoints := scaled(len(operations)*2/3, 4), scaled(6, 3), scaled(3, 1)
-	if *faultDuration >= longRun && !emulated {
-		wantOperations, wantFaults, wantPoints = len(operations), len(faults), len(points)
-	}
+	wantOperations, wantFaults, wantPoints := wantedCoverage()
 	assert.GreaterOrEqual(r.t, r.operations.kinds(), wantOperations, "kinds of operation that succeeded")
 	assert.GreaterOrEqual(r.t, r.faults.kinds(), wantFaults, "kinds of fault that were injected")
 	assert.GreaterOrEqual(r.t, r.points.kinds(), wantPoints, "points that were hit")

@@ -31,7 +31,7 @@ cached_images() {
 	local file
 	hearth prefetch docker --cache-dir "$cache"
 	for file in "${files[@]}"; do
-		[[ $file != bin/releases/* ]] || "$file/hearth" prefetch --cache-dir "$cache"
+		[[ $file != bin/releases/* ]] || "$file/bin/hearth" prefetch --cache-dir "$cache"
 	done
 }
 

@@ -195,6 +195,9 @@ func (h *Host) Start() {
 	h.daemon.Schedule(loop.Job{
 		Name: "collecting expanded snapshots", Step: h.cfg.Launcher.CollectExpanded, Every: 2 * time.Second,
 	})
+	h.daemon.Schedule(loop.Job{
+		Name: "freeing machines that have ended", Step: h.cfg.Launcher.FreeLeftovers, Every: 10 * time.Second,
+	})
 	h.records.Start()
 	h.network.Start()
 	h.sandboxes.Start()

@@ -104,7 +104,7 @@ func (s *Service) MakeTemplate(b *store.Build, shape apitype.Shape, out func([]b
 	if err != nil {
 		return nil, err
 	}
-	defer inst.Destroy() //nolint:errcheck // the next start collects what is left
+	defer inst.Destroy() //nolint:errcheck // FreeLeftovers tries again
 	s.cfg.Network.Connect(inst.Link, &store.Sandbox{ID: b.ID, Tenant: b.Tenant, Network: b.Setup.Network})
 	// What this reads stays in the guest's page cache, and so is shared by every clone.
 	_, err = inst.Run(ctx, b.Setup.User, wire.Exec{Shell: "/bin/echo; python3 -c 1; node -v"}, nil)

@@ -45,7 +45,7 @@ func (l *Launcher) ExtractDisk(
 	if err != nil {
 		return nil, err
 	}
-	defer in.Destroy() //nolint:errcheck // the next start collects what is left
+	defer in.Destroy() //nolint:errcheck // FreeLeftovers tries again
 	draft, err := l.Artifacts.NewDraft()
 	if err != nil {
 		return nil, err

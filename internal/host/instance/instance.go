@@ -61,7 +61,7 @@ type Instance struct {
 // Promote gives the instance its full share of the CPU.
 func (in *Instance) Promote() error { return in.cfg.Group.SetWeight(cgroup.Normal) }
 
-// promoteLater keeps a start in the background from starving, unless the timer is stopped first.
+// promoteLater keeps a start or an exit in the background from starving, unless the timer is stopped first.
 func (in *Instance) promoteLater() *time.Timer {
 	return time.AfterFunc(backgroundLimit, func() { _ = in.Promote() })
 }
@@ -79,6 +79,7 @@ func (in *Instance) Detach(cause error) {
 }
 
 // Destroy ends the instance and frees its parts, once, whatever state they are in.
+// If it fails, FreeLeftovers goes on trying.
 func (in *Instance) Destroy() error { return in.destroy() }
 
 // Destroyed is closed when Destroy is called.
@@ -95,20 +96,24 @@ func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 		volumes:   volumes{server: idleVolumeServer()},
 	}
 	in.attached, in.detach = context.WithCancel(context.Background())
-	in.destroy = sync.OnceValue(in.freeParts)
+	in.destroy = sync.OnceValue(in.end)
 	return in
 }
 
-func (in *Instance) freeParts() error {
-	defer in.unpin()
+func (in *Instance) end() error {
 	close(in.destroyed)
 	in.Detach(errEnded)
 	if in.cfg.Prestarted != nil {
 		in.cfg.Prestarted.Close()
 	}
 	_ = in.cfg.Group.SetWeight(cgroup.Background)
+	defer in.promoteLater().Stop()
+	return in.launcher.leftovers.freeOrKeep(in.Name, in.freeParts)
+}
+
+func (in *Instance) freeParts() error {
 	if err := in.cfg.Group.Destroy(); err != nil {
-		return err // the rest is still in use, and the next start collects it
+		return err // the rest is still in use
 	}
 	failpoint.Reach(failpoint.InDestroy)
 	// A part that cannot be freed does not keep the others.
@@ -118,7 +123,11 @@ func (in *Instance) freeParts() error {
 	if in.cfg.Slot != nil {
 		slotErr = in.cfg.Slot.Destroy()
 	}
-	return errors.Join(releaseErr, removeErr, slotErr)
+	if err := errors.Join(releaseErr, removeErr, slotErr); err != nil {
+		return err
+	}
+	in.unpin()
+	return nil
 }
 
 func (in *Instance) attachGateway() error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -47,6 +48,7 @@ type Launcher struct {
 	Dir       string
 
 	spares     spares
+	leftovers  leftovers
 	packing    singleflight.Group
 	expansions paged.Expansions
 	exactHoles atomic.Bool
@@ -141,6 +143,9 @@ type launchFunc func(context.Context, vmm.Config) (vmm.Machine, error)
 func (l *Launcher) start(
 	ctx context.Context, name string, p Parts, priority Priority, launch launchFunc,
 ) (*Instance, error) {
+	if l.leftovers.has(name) { // freeing that one would destroy this one
+		return nil, fmt.Errorf("an earlier machine named %s has not been freed yet", name)
+	}
 	in, err := l.spareOrAssemble(name, p, priority)
 	if err != nil {
 		return nil, err

@@ -6,7 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +21,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm/gvisor"
+	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 	"github.com/hearth-sandbox/hearth/internal/node/hosttest"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -128,4 +135,76 @@ func TestAStartThatFailsLeavesNothing(t *testing.T) {
 	_, err = l.Restore(t.Context(), "restore-1", from, instance.RestoreOptions{Priority: instance.Background})
 	require.ErrorContains(t, err, "runsc")
 	assertNothingLeft(t, l)
+}
+
+// block keeps a cgroup from being removed, as a process that is slow to exit does, until unblock is called.
+func block(t *testing.T, group cgroup.Group) (unblock func()) {
+	require.NoError(t, group.CreateParent())
+	child := group.Child("blocker")
+	require.NoError(t, child.CreateUnlimited(cgroup.Normal))
+	return func() { require.NoError(t, child.Destroy()) }
+}
+
+func TestWhatCannotBeFreedAtFirstIsFreedLater(t *testing.T) {
+	l := newLauncher(t)
+	unblockMachine := block(t, leave(t, l, "slow-1", "slow-1").group)
+	unblockOrphan := block(t, l.Cgroup.Child("orphan-1"))
+
+	synctest.Test(t, func(t *testing.T) { // so that the waits for an exit take no time
+		_, err := l.Recover(nil)
+		require.ErrorIs(t, err, syscall.EBUSY)
+		require.ErrorIs(t, l.FreeLeftovers(t.Context()), syscall.EBUSY)
+		assert.Equal(t, []string{"slow-1"}, list(t, l.Dir), "a machine's files stay while it may use them")
+		for _, name := range []string{"slow-1", "orphan-1"} {
+			_, err = l.Boot(t.Context(), name, instance.Parts{})
+			require.ErrorContains(t, err, "has not been freed yet")
+		}
+
+		unblockMachine()
+		require.ErrorContains(t, l.FreeLeftovers(t.Context()), "orphan-1")
+		assert.Empty(t, list(t, l.Dir), "one that is stuck does not keep the others")
+
+		unblockOrphan()
+		require.NoError(t, l.FreeLeftovers(t.Context()))
+	})
+	assertNothingLeft(t, l)
+
+	successor := leave(t, l, "slow-1", "slow-1")
+	require.NoError(t, l.FreeLeftovers(t.Context()))
+	assert.DirExists(t, successor.dir, "a name that has been freed can be used again")
+}
+
+func TestAnExitThatTakesLongGetsItsFullShareOfTheCPU(t *testing.T) {
+	l := newLauncher(t)
+	name := ident.New()
+	unblock := block(t, leave(t, l, name, name).group)
+	normal := weightOf(t, name)
+
+	synctest.Test(t, func(t *testing.T) {
+		recovered := make(chan error)
+		go func() {
+			_, err := l.Recover(nil)
+			recovered <- err
+		}()
+		synctest.Wait()
+		assert.Less(t, weightOf(t, name), normal)
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, normal, weightOf(t, name))
+		unblock()
+		require.NoError(t, <-recovered)
+	})
+	assertNothingLeft(t, l)
+}
+
+// weightOf reads the CPU weight of a test's instance, under either version of cgroups.
+func weightOf(t *testing.T, name string) int {
+	v1, _ := filepath.Glob("/sys/fs/cgroup/cpu/hearth-test-*/" + name + "/cpu.shares")
+	v2, _ := filepath.Glob("/sys/fs/cgroup/hearth-test-*/" + name + "/cpu.weight")
+	files := slices.Concat(v1, v2)
+	require.Len(t, files, 1)
+	text, err := os.ReadFile(files[0])
+	require.NoError(t, err)
+	weight, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	require.NoError(t, err)
+	return weight
 }

@@ -61,8 +61,8 @@ func (l *Launcher) destroyUnowned(instances []*Instance) error {
 	}
 	var errs []error
 	for _, name := range l.Cgroup.Children() {
-		if !slices.Contains(groups, name) {
-			errs = append(errs, l.Cgroup.Child(name).Destroy())
+		if !slices.Contains(groups, name) && !l.leftovers.has(name) {
+			errs = append(errs, l.leftovers.freeOrKeep(name, l.Cgroup.Child(name).Destroy))
 		}
 	}
 	errs = append(errs, l.Slots.Collect(slots))

@@ -14,7 +14,8 @@ JS_LINT = env PATH="$(CURDIR)/bin/js-linters/bin:$(CURDIR)/bin/js-linters/node_m
 GENERATE = set -o pipefail; CGO_ENABLED=0 $(GO) run -trimpath -buildvcs=false ./sdk/generate/openapi | \
 	$(JS_LINT) python3 -B sdk/generate/generate.py
 CLIENTS_TEST = CGO_ENABLED=0 $(GO) test -tags clients -trimpath -buildvcs=false -vet=off
-GO_TEST = $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -race -vet=off -count=1 -p 1 -timeout 60m
+RACE_TEST = $(GO) test -race -vet=off -count=1 -timeout 60m
+GO_TEST = $(RACE_TEST) -exec '$(CURDIR)/$(AS_ROOT)'
 COMPAT_TEST = CGO_ENABLED=0 $(GO) test -tags compat -trimpath -buildvcs=false -vet=off -count=1 -timeout 30m
 
 .PHONY: build-releases test-compat test-compat-firecracker bench-compare
@@ -62,7 +63,7 @@ run:
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
 test: build-race
-	$(GO_TEST) -p 2 -exec '$(CURDIR)/$(AS_ROOT) $(CURDIR)/test/queue/share' $(TEST_FLAGS) ./...
+	$(RACE_TEST) -p 2 -exec '$(CURDIR)/$(AS_ROOT) $(CURDIR)/test/queue/share' $(TEST_FLAGS) ./...
 
 test-faults: build-race
 	$(GO_TEST) -timeout 0 -v -run '^TestFaults$$' $(TEST_FLAGS) ./test/e2e \

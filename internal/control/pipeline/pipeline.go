@@ -197,8 +197,7 @@ func (p *Pipeline) public(err error, requestID string) *fault.Error {
 	if e.Code == hostrpc.CodeNotHere { // only a call to a sandbox has another host to try
 		return &fault.Error{Code: apitype.CodeUnavailable, Message: e.Message}
 	}
-	hasHiddenCause := err.Error() != e.Message
-	if e.Code == apitype.CodeUnavailable && hasHiddenCause {
+	if e.Code == apitype.CodeUnavailable && err.Error() != e.Message { // the reply hides its cause
 		p.outageLog.Do(func() { p.cfg.Log.Warn("request refused", "request_id", requestID, "error", err) })
 	}
 	if e.Code != apitype.CodeInternal {

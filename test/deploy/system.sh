@@ -1,22 +1,11 @@
 # shellcheck shell=bash
 # The Debian 12 roots that the tests boot or pack. test/deploy/run makes them, since that needs a network.
 
-cache=${HEARTH_CACHE_DIR:-/var/cache/hearth}
+source test/debian-root.sh
+
 image_packages=$(grep -A1 no-install-recommends deploy/Dockerfile | grep -oP '^ {4}\K[^\\]*')
 machine_packages="$image_packages linux-image-cloud-amd64 systemd-sysv dbus udev postgresql iproute2 procps"
 machine_packages+=" containerd containernetworking-plugins iptables conntrack"
-
-root_of() { echo "$cache/deploy-root-$(echo "$1" | sha256sum | cut -c1-12)"; }
-
-assemble() {
-	local root
-	root=$(root_of "$1")
-	[ ! -d "$root" ] || return 0
-	echo "Assembling a Debian root; this happens once."
-	rm -rf --one-file-system "$root.new"
-	mmdebstrap --quiet --variant=minbase --include="$1" bookworm "$root.new"
-	mv -T "$root.new" "$root"
-}
 
 assemble_all() {
 	assemble "$image_packages"

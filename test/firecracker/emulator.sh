@@ -1,17 +1,11 @@
 # shellcheck shell=bash disable=SC2154
 # Builds and boots the emulated host. test/firecracker/run sources this, and sets the variables that it reads.
 
-cache=${HEARTH_CACHE_DIR:-/var/cache/hearth}
+source test/debian-root.sh
+
 packages=linux-image-cloud-amd64,postgresql,e2fsprogs,erofs-utils,btrfs-progs,kmod,iproute2,procps,git,python3
 packages+=,ca-certificates,libnss3-tools,openssh-client
-system=$cache/emulated-host-$(echo $packages | sha256sum | cut -c1-12)
-
-assemble_system() {
-	[ ! -d "$system" ] || return 0
-	echo "Assembling the emulated host; this happens once."
-	mmdebstrap --quiet --variant=minbase --include=$packages bookworm "$work/system"
-	mv -T "$work/system" "$system"
-}
+system=$(root_of $packages)
 
 # add_slow_files adds to the root folder $1 what only the slow tests need.
 add_slow_files() {

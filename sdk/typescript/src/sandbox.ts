@@ -5,6 +5,7 @@ import { Command, type Result, type WaitOptions } from "./command.js";
 import { APIError, CommandError, ConflictError, NotFoundError } from "./errors.js";
 import { Files } from "./files.js";
 import type { CallOptions, Content } from "./request.js";
+import { loginShell } from "./shell.js";
 import type * as types from "./types.js";
 
 export type CommandOptions = Pick<types.CommandRequest, "env" | "cwd" | "user" | "timeout_seconds" | "terminal">;
@@ -33,7 +34,6 @@ export interface Batch extends Array<Sandbox>, AsyncDisposable {
 
 // Longer input does not travel in the command's JSON, where an escape can make one character six bytes.
 const maxInlineStdin = 64 << 10;
-const loginShell = ["/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash -l; exec /bin/sh -l"];
 const exitKilled = 137;
 
 function commandRequest(command: string | string[]): types.CommandRequest {

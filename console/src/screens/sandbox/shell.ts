@@ -1,11 +1,11 @@
 import type { Terminal } from "@xterm/xterm";
 import { NotFoundError } from "#sdk/errors";
 import type { ServerEvent } from "#sdk/events";
+import { loginShell } from "#sdk/shell";
 import type * as types from "#sdk/types";
 import { api } from "../../api/client";
 import { Follower } from "../../api/live";
 
-const loginShell = ["/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash -l; exec /bin/sh -l"];
 const maxPendingInput = 1 << 20;
 
 /** Finds the shell that this tab had, so that a reload loses nothing, or else starts one. */

@@ -47,6 +47,9 @@ func TestSchemaOfANewerReleaseIsRefused(t *testing.T) {
 func TestListenerReturnsAfterItsConnectionIsCut(t *testing.T) {
 	db := pgtest.New(t)
 	st := db.Open(t, "")
+	// This waits for the pools' connections. One that is still being opened outlives a reset, and fails one call.
+	_, err := st.Floor(t.Context())
+	require.NoError(t, err)
 	back := make(chan struct{}, 8)
 	st.On(store.Reconnected, func([]string) { back <- struct{}{} })
 	db.SQL(t, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity

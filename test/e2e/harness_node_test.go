@@ -79,10 +79,18 @@ func (n *node) start(t *testing.T) {
 	t.Cleanup(func() {
 		require.NoError(t, n.remove())
 		if t.Failed() {
-			t.Logf("log of the %s node:\n%s", n.role, tail(n.logText(), 4000))
+			t.Logf("log of the %s node (%s):\n%s", n.role, n.ending(), tail(n.logText(), 4000))
 		}
 	})
 	require.NoError(t, n.launch())
+}
+
+// ending says how a removed node's process ended, because one that was killed logs nothing.
+func (n *node) ending() string {
+	if n.cmd == nil {
+		return "never started"
+	}
+	return n.cmd.ProcessState.String()
 }
 
 // defaultProgram prefers the build with the race detector, whose reports fail remove.

@@ -134,7 +134,7 @@ func serve(cmd *cobra.Command, o node.Options, demo bool) error {
 	// Ctrl-C means "I am done"; SIGTERM comes from a supervisor that will start another daemon.
 	interrupted, stopInterrupt := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stopInterrupt()
-	ctx, stop := signal.NotifyContext(interrupted, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(interrupted, stopSignals()...)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log pipe must not end the clean-up
 
@@ -166,6 +166,14 @@ func serve(cmd *cobra.Command, o node.Options, demo bool) error {
 		return err
 	}
 	return down(cmd, o.DataDir, false)
+}
+
+// stopSignals leaves out SIGHUP under nohup, because asking for a signal would stop it from being ignored.
+func stopSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{syscall.SIGTERM}
+	}
+	return []os.Signal{syscall.SIGTERM, syscall.SIGHUP}
 }
 
 // destroyGivenUp ends the sandboxes of a host that has been revoked.

@@ -25,7 +25,7 @@ type node struct {
 	program   string
 	args      []string
 	tls       *tls.Config
-	// enter, if set, is a command that runs the node elsewhere.
+	// enter, if set, is a command that runs the node, for example in another namespace.
 	enter []string
 	// beforeHosts is for an API node that is started while its cluster has no host, and so is not ready.
 	beforeHosts bool

@@ -180,6 +180,20 @@ func TestDownLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestAHangUpStopsANodeExceptUnderNohup(t *testing.T) {
+	database := "--database-url=" + shared.databaseURL(t)
+	detached, attached := newNode("api", "detached", database), newNode("api", "attached", database)
+	detached.enter = []string{"nohup"}
+	attached.enter = []string{"env", "--default-signal=HUP"} // the tests may be under nohup themselves
+	detached.start(t)
+	attached.start(t)
+
+	require.NoError(t, detached.cmd.Process.Signal(syscall.SIGHUP))
+	attached.stop(t, syscall.SIGHUP)
+	assert.Zero(t, attached.cmd.ProcessState.ExitCode())
+	assert.NoError(t, detached.Ready(ctx))
+}
+
 func TestSeveralHostsAndAPINodes(t *testing.T) {
 	database := "--database-url=" + shared.databaseURL(t)
 	api, host := startNode(t, "api", database), startNode(t, "host", database)

@@ -44,6 +44,9 @@ func (r *run) cycle(ctx context.Context, dirtyMiB int) error {
 	if err != nil {
 		return err
 	}
+	if err := r.measureStored(ctx, id, dirtyMiB); err != nil {
+		return err
+	}
 	for i := 0; i < max(1, r.Samples/4) && loop.Sleep(ctx, 300*time.Millisecond); i++ {
 		_ = suspend.time(func() error {
 			_, err := r.c.Suspend(ctx, id)
@@ -65,6 +68,11 @@ func (r *run) cycle(ctx context.Context, dirtyMiB int) error {
 			r.discard(ctx, &forks.Sandboxes[0])
 		}
 	}
+	return nil
+}
+
+// measureStored must take the sandbox's first snapshot, because a later one stores only what has changed.
+func (r *run) measureStored(ctx context.Context, id string, dirtyMiB int) error {
 	saved, err := r.c.CreateSnapshot(ctx, id, client.SnapshotRequest{})
 	if err != nil {
 		return err

@@ -107,6 +107,16 @@ func TestBenchReportsEveryRow(t *testing.T) {
 	assert.Equal(t, 2, must(shared.Pool(ctx, "base", client.Size{}))(t).Min, "the pool is put back")
 }
 
+func TestBenchReportsTheWholeSizeOfASnapshot(t *testing.T) {
+	var report struct {
+		Figures map[string]float64
+	}
+	out := shared.cli(t, "bench", "--json", "--suites=lifecycle", "--samples=1")
+	require.NoError(t, json.Unmarshal([]byte(out), &report))
+	assert.Greater(t, report.Figures["stored_with_32_dirty_mib"], 32.0)
+	assert.Greater(t, report.Figures["stored_with_320_dirty_mib"], 320.0)
+}
+
 func TestBenchComparesTwoNodes(t *testing.T) {
 	other := startNode(t, "up", "--pool-min=2")
 	bench := func(key string, flags ...string) (stdout, stderr string, code int) {

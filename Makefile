@@ -17,8 +17,14 @@ GENERATE = set -o pipefail; CGO_ENABLED=0 $(GO) run -trimpath -buildvcs=false ./
 CLIENTS_TEST = CGO_ENABLED=0 $(GO) test -tags clients -trimpath -buildvcs=false -vet=off
 # Compression is some ten times slower under the race detector, and none of it is Hearth's code.
 RACE := -race -gcflags='github.com/klauspost/compress/...=-race=false' -gcflags='compress/...=-race=false'
-RACE_TEST = $(GO) test $(RACE) -vet=off -count=1 -timeout 60m
-GO_TEST = $(RACE_TEST) -exec '$(CURDIR)/$(AS_ROOT)'
+GO_TEST = $(GO) test $(RACE) -vet=off -count=1 -timeout 60m -exec '$(CURDIR)/$(AS_ROOT)'
+# A suite waits for about half of its time.
+TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
+# An emulated host takes a core and 4 GiB.
+HEARTH_TEST_HOSTS ?= $(shell echo $$(($$(nproc) < 4 ? $$(nproc) : 4)))
+FIRECRACKER_DISK = $(AS_ROOT) test/firecracker/make-disk
+FIRECRACKER_TEST = CGO_ENABLED=0 $(GO) test -trimpath -buildvcs=false -vet=off -count=1 -v -timeout 4h \
+	-p $(HEARTH_TEST_HOSTS) -exec '$(CURDIR)/$(AS_ROOT) $(CURDIR)/test/firecracker/run'
 COMPAT_TEST = CGO_ENABLED=0 $(GO) test -tags compat -trimpath -buildvcs=false -vet=off -count=1 -timeout 30m
 
 .PHONY: build-releases test-compat test-compat-firecracker bench-compare
@@ -66,16 +72,16 @@ run:
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
 test: build-race
-	$(RACE_TEST) -p 2 -exec '$(CURDIR)/$(AS_ROOT) $(CURDIR)/test/queue/share' $(TEST_FLAGS) ./...
+	$(GO_TEST) -p $(TEST_JOBS) $(TEST_FLAGS) ./test/e2e/... ./...
 
 test-faults: build-race
-	$(GO_TEST) -timeout 0 -v -run '^TestFaults$$' $(TEST_FLAGS) ./test/e2e \
+	$(GO_TEST) -timeout 0 -v -run '^TestFaults$$' $(TEST_FLAGS) ./test/e2e/faults \
 		-args -test.duration=$(DURATION) -test.seed=$(SEED)
 
 test-e2b: build-race
 	scripts/setup sdks
 	$(AS_ROOT) bin/hearth prefetch code-interpreter-v1 >/dev/null
-	$(GO_TEST) -tags e2b -run TestSDK $(TEST_FLAGS) ./test/e2e
+	$(GO_TEST) -tags e2b $(TEST_FLAGS) ./test/e2e/e2b
 
 .PHONY: generate install-sdks test-clients test-clients-firecracker bench-clients
 generate:
@@ -90,43 +96,42 @@ install-sdks: setup build
 
 test-clients: install-sdks
 	scripts/setup clients
-	$(CLIENTS_TEST) -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -timeout 30m -run '^TestClients' $(TEST_FLAGS) ./test/e2e
+	$(CLIENTS_TEST) -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -timeout 30m -run '^TestClients' $(TEST_FLAGS) ./test/e2e/clients
 
 test-clients-firecracker: install-sdks
 	scripts/setup fixtures
-	$(CLIENTS_TEST) -c -o bin/e2e.test ./test/e2e
-	HEARTH_TEST_FILES='installed python-libraries' \
-		$(AS_ROOT) test/firecracker/run '-run=^TestClients(Python|MCP|SSH)' $(TEST_FLAGS)
+	$(FIRECRACKER_DISK) installed python-libraries
+	$(FIRECRACKER_TEST) -tags clients -run '^TestClients(Python|MCP|SSH)' $(TEST_FLAGS) ./test/e2e/clients
 
 bench-clients: install-sdks
-	$(CLIENTS_TEST) -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -v -run '^TestOverheadOfClients$$' ./test/e2e
+	$(CLIENTS_TEST) -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -v -run '^TestOverheadOfClients$$' ./test/e2e/clients
 
 .PHONY: test-console
 test-console: build-race
 	scripts/setup browser
-	$(GO_TEST) -tags console -run TestConsole $(TEST_FLAGS) ./test/e2e
+	$(GO_TEST) -tags console $(TEST_FLAGS) ./test/e2e/console
 
 .PHONY: test-dockerfiles
 test-dockerfiles: build-race
 	scripts/setup corpus
-	$(GO_TEST) -tags corpus -run TestCorpus $(TEST_FLAGS) ./test/e2e
+	$(GO_TEST) -tags corpus -run TestCorpus $(TEST_FLAGS) ./test/e2e/images
 
 test-fleet: build-race
 	scripts/setup fleet
-	$(GO_TEST) -tags fleet -run TestFleet $(TEST_FLAGS) ./test/e2e
+	$(GO_TEST) -tags fleet $(TEST_FLAGS) ./test/e2e/fleet
 
 test-firecracker: setup build-failpoints
 	scripts/setup fixtures sdks
-	CGO_ENABLED=0 $(GO) test -c -tags e2b -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
-	HEARTH_TEST_FILES='sdks hearth-failpoints' $(AS_ROOT) test/firecracker/run $(TEST_FLAGS)
+	$(FIRECRACKER_DISK) sdks hearth-failpoints
+	$(FIRECRACKER_TEST) -tags firecracker,e2b $(TEST_FLAGS) ./test/e2e/...
 
 test-firecracker-short:
-	$(MAKE) test-firecracker TEST_FLAGS='-short $(TEST_FLAGS)'
+	$(MAKE) test-firecracker TEST_FLAGS='-run "^($(shell paste -sd'|' test/firecracker/short.txt))\b" $(TEST_FLAGS)'
 
 test-fleet-firecracker: setup build
 	scripts/setup fixtures sdks fleet
-	CGO_ENABLED=0 $(GO) test -c -tags fleet -trimpath -vet=off -buildvcs=false -o bin/e2e.test ./test/e2e
-	HEARTH_TEST_FILES='sdks fleet/weed' $(AS_ROOT) test/firecracker/run -run=TestFleetSurvivesFaults
+	$(FIRECRACKER_DISK) sdks fleet/weed
+	$(FIRECRACKER_TEST) -tags fleet -run TestFleetSurvivesFaults $(TEST_FLAGS) ./test/e2e/fleet
 
 build-releases: setup build
 	scripts/build-releases
@@ -138,9 +143,8 @@ test-compat: build-releases
 
 test-compat-firecracker: build-releases
 	scripts/setup fixtures
-	$(COMPAT_TEST) -c -o bin/compat.test ./test/compat
-	HEARTH_TEST_PROGRAM=bin/compat.test HEARTH_TEST_FILES="$$(echo bin/releases/*)" \
-		$(AS_ROOT) test/firecracker/run -run=TestUpgrade
+	$(FIRECRACKER_DISK) bin/releases/*
+	$(FIRECRACKER_TEST) -tags compat -run TestUpgrade $(TEST_FLAGS) ./test/compat
 
 bench-compare: build-releases
 	for release in $(RELEASES); do $(AS_ROOT) scripts/bench-compare $$release $(BENCH_FLAGS) || exit; done
@@ -148,7 +152,7 @@ bench-compare: build-releases
 bench-images bench-snapshots bench-overload: build-releases
 	scripts/setup fixtures
 	CGO_ENABLED=0 $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -trimpath -tags bench -count=1 -timeout 30m -v \
-		-run '(?i)^TestBench$(@:bench-%=%)' ./test/e2e
+		-run '(?i)^TestBench$(@:bench-%=%)' ./test/e2e/bench
 
 .PHONY: test-deploy bench-report
 test-deploy: build-releases

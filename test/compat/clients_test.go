@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 func TestReleasedClients(t *testing.T) {
@@ -25,7 +26,7 @@ func TestReleasedClients(t *testing.T) {
 		t.Run("CLI egress", func(t *testing.T) { cli.checkEgress(t, origin) })
 		t.Run("CLI tenants and hosts", cli.checkTenantsAndHosts)
 		t.Run("Go client", func(t *testing.T) {
-			program := exec.Command(today.program("released-client-"+release.name), n.url, adminKey)
+			program := exec.Command(today.program("released-client-"+release.name), n.URL, adminKey)
 			assert.Equal(t, "ok", output(t, program))
 		})
 	})
@@ -39,7 +40,7 @@ type releasedCLI struct {
 
 func (c releasedCLI) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(c.release.program("hearth"), args...)
-	cmd.Env = append(os.Environ(), "HEARTH_URL="+c.node.url, "HEARTH_API_KEY="+adminKey)
+	cmd.Env = append(os.Environ(), "HEARTH_URL="+c.node.URL, "HEARTH_API_KEY="+adminKey)
 	return cmd
 }
 
@@ -130,7 +131,7 @@ func (c releasedCLI) checkTenantsAndHosts(t *testing.T) {
 	id := c.run(t, "create", "--api-key", key)
 	assert.Contains(t, c.fail(t, 1, "create", "--api-key", key), "acme")
 	assert.Equal(t, client.Use{Sandboxes: 1, VCPUs: 1, MemoryMiB: 192},
-		must(c.node.connect(t, adminKey).Tenant(ctx, "acme"))(t).Use)
+		Must(c.node.connect(t, adminKey).Tenant(ctx, "acme"))(t).Use)
 	assert.Contains(t, c.run(t, "audit", "--action", "sandbox.create", "--outcome", "ok"), id)
 	assert.Contains(t, c.run(t, "usage"), "acme")
 	assert.Contains(t, c.run(t, "key", "ls"), "acme")

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 // eventStream collects what one connection to /v1/events delivers. It never reconnects.
@@ -46,7 +47,7 @@ func (s *eventStream) add(event client.Event) error {
 func (s *eventStream) until(t *testing.T, sandbox, eventType string) (events []client.Event) {
 	t.Helper()
 	isAwaited := func(e client.Event) bool { return e.Sandbox == sandbox && e.Type == eventType }
-	eventually(t, "the stream has "+eventType+" for "+sandbox, func() bool {
+	Eventually(t, "the stream has "+eventType+" for "+sandbox, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		i := slices.IndexFunc(s.events, isAwaited)

@@ -4,19 +4,17 @@ package compat
 
 import (
 	"log/slog"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/johannesboyne/gofakes3"
-	"github.com/johannesboyne/gofakes3/backend/s3mem"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/node/postgres"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 // hostKind says how a fleet's hosts reach the control plane.
@@ -40,12 +38,12 @@ func newFleet(t *testing.T, kind hostKind, flags ...string) *fleet {
 	f := &fleet{kind: kind, database: startPostgres(t)}
 	trusted := []string{"--database-url", f.database, "--master-key-file", filepath.Join(t.TempDir(), "master.key")}
 	hostFlags := slices.Concat(flags, []string{
-		"--object-store", startBucket(t), "--object-store-region=us-east-1", "--volume-dir", scratchDir(t),
+		"--object-store", StartBucket(t).URL, "--object-store-region", BucketRegion, "--volume-dir", t.TempDir(),
 	})
 	f.api = newNode(t, "api", slices.Concat(flags, trusted)...)
 	f.spareAPI = newNode(t, "api", slices.Concat(flags, trusted)...)
 	if kind == joined {
-		hostFlags = append(hostFlags, "--join", f.api.url)
+		hostFlags = append(hostFlags, "--join", f.api.URL)
 	} else {
 		hostFlags = append(hostFlags, trusted...)
 	}
@@ -62,13 +60,13 @@ func (f *fleet) start(t *testing.T, release version) *node {
 	}
 	f.api.startWithoutHosts(t, release)
 	request := client.JoinTokenRequest{ExpiresSeconds: new(24 * 3600)}
-	token := must(f.api.connect(t, adminKey).CreateJoinToken(ctx, request))(t).Token
-	f.spare.args = append(f.spare.args, "--join-token", token)
+	token := Must(f.api.connect(t, adminKey).CreateJoinToken(ctx, request))(t).Token
+	f.spare.Args = append(f.spare.Args, "--join-token", token)
 	// Later starts of this host have only what it has stored.
-	withoutToken := f.host.args
-	f.host.args = slices.Concat(withoutToken, []string{"--join-token", token})
+	withoutToken := f.host.Args
+	f.host.Args = slices.Concat(withoutToken, []string{"--join-token", token})
 	f.host.start(t, release)
-	f.host.args = withoutToken
+	f.host.Args = withoutToken
 	f.awaitReady(t)
 	return f.api
 }
@@ -83,30 +81,22 @@ func (f *fleet) upgrade(t *testing.T) {
 
 func (f *fleet) awaitReady(t *testing.T) {
 	probe := f.api.connect(t, "")
-	eventually(t, "the fleet is ready", func() bool { return probe.Ready(ctx) == nil })
+	Eventually(t, "the fleet is ready", func() bool { return probe.Ready(ctx) == nil })
 }
 
 func (f *fleet) moveToSpare(t *testing.T) {
 	f.spare.start(t, today)
-	drained := must(f.api.connect(t, adminKey).Drain(ctx, f.host.id(t), true))(t)
+	drained := Must(f.api.connect(t, adminKey).Drain(ctx, f.host.id(t), true))(t)
 	require.Empty(t, drained.Failed)
 }
 
 // startPostgres returns the URL of an empty database that belongs to no node.
 func startPostgres(t *testing.T) string {
-	dir := scratchDir(t)
+	dir := Must(os.MkdirTemp("/var/tmp", "hearth-compat"))(t)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
 	require.NoError(t, os.Chmod(dir, 0o711)) // Postgres runs as its own user
 	server := &postgres.Server{Dir: filepath.Join(dir, "data"), RunDir: dir, Log: slog.Default()}
 	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
 	require.NoError(t, server.Start(ctx))
 	return server.URL()
-}
-
-// startBucket returns the URL of an empty bucket.
-func startBucket(t *testing.T) string {
-	backend := s3mem.New()
-	require.NoError(t, backend.CreateBucket("hearth"))
-	server := httptest.NewServer(gofakes3.New(backend).Server())
-	t.Cleanup(server.Close)
-	return server.URL + "/hearth"
 }

@@ -3,7 +3,6 @@
 package compat
 
 import (
-	"bytes"
 	"io"
 	"log"
 	"net/http"
@@ -12,17 +11,13 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 const (
@@ -52,24 +47,24 @@ func storeImages(t *testing.T, c api, o *origin) *storedImages {
 	o.HandleFunc("/v2/", s.serveWithLogin)
 	s.push(t, pulledImage, "upper")
 	s.push(t, laterImage, "later")
-	must(c.PutRegistry(ctx, originName, client.RegistryRequest{Username: "robot", Password: registryPassword}))(t)
-	c.awaitBuild(t, must(c.Pull(ctx, pulledImage))(t))
+	Must(c.PutRegistry(ctx, originName, client.RegistryRequest{Username: "robot", Password: registryPassword}))(t)
+	c.awaitBuild(t, Must(c.Pull(ctx, pulledImage))(t))
 	dockerfile := "FROM " + pulledImage + "\nRUN echo step > /step"
-	c.build(t, client.BuildRequest{Name: "layered", Dockerfile: dockerfile, Size: small})
+	c.build(t, client.BuildRequest{Name: "layered", Dockerfile: dockerfile, Size: Tiny})
 
-	s.source = startCounter(t, c, c.create(t, client.CreateRequest{Image: pulledImage, Size: small}).ID, "/counts")
-	first := must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t)
+	s.source = startCounter(t, c, c.create(t, client.CreateRequest{Image: pulledImage, Size: Tiny}).ID, "/counts")
+	first := Must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t)
 	s.source.requireAlive(t, c)
-	second := must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t)
+	second := Must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t)
 	require.Less(t, second.StoredBytes, first.StoredBytes, "the second snapshot is not incremental")
 	require.NoError(t, c.DeleteSnapshot(ctx, first.ID))
 	s.incremental = second.ID
 
 	s.diskSandbox = c.create(t, client.CreateRequest{Template: "layered"}).ID
 	c.sh(t, s.diskSandbox, "echo in the snapshot > /note")
-	s.diskSnapshot = must(c.CreateSnapshot(ctx, s.diskSandbox, client.SnapshotRequest{Memory: new(false)}))(t).ID
+	s.diskSnapshot = Must(c.CreateSnapshot(ctx, s.diskSandbox, client.SnapshotRequest{Memory: new(false)}))(t).ID
 	c.sh(t, s.diskSandbox, "echo at the suspend > /note")
-	must(c.SuspendWith(ctx, s.diskSandbox, client.SuspendRequest{Memory: new(false)}))(t)
+	Must(c.SuspendWith(ctx, s.diskSandbox, client.SuspendRequest{Memory: new(false)}))(t)
 	return s
 }
 
@@ -87,29 +82,18 @@ func (s *storedImages) serveWithLogin(w http.ResponseWriter, r *http.Request) {
 
 // push stores an image of two layers, for which readLayers prints marker.
 func (s *storedImages) push(t *testing.T, reference, marker string) {
-	lower := busyboxFiles(t)
-	lower["replaced"] = []byte("lower")
-	lower["removed"] = nil
-	upper := map[string][]byte{"replaced": []byte(marker), ".wh.removed": nil}
-	image := must(mutate.AppendLayers(empty.Image, layerOf(t, lower), layerOf(t, upper)))(t)
-
+	lower := append(Busybox(t), TarFile("replaced", "lower", 0o644), TarFile("removed", "", 0o644))
+	upper := []TarEntry{TarFile("replaced", marker, 0o644), TarFile(".wh.removed", "", 0o644)}
 	server := httptest.NewServer(s.registry)
 	defer server.Close()
 	onLoopback := strings.Replace(reference, originName, server.Listener.Addr().String(), 1)
-	to := must(name.ParseReference(onLoopback, name.Insecure))(t)
-	require.NoError(t, remote.Write(to, image, remote.WithTransport(&http.Transport{})))
-}
-
-func layerOf(t *testing.T, files map[string][]byte) v1.Layer {
-	archive := tarOf(t, files).Bytes()
-	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }
-	return must(tarball.LayerFromOpener(open))(t)
+	PushImage(t, onLoopback, Image(t, v1.Config{}, lower, upper))
 }
 
 func (s *storedImages) checkLayers(t *testing.T) {
 	c := s.tenant
 	before := s.downloads.Load()
-	assert.Equal(t, "upper", c.sh(t, c.create(t, client.CreateRequest{Image: pulledImage, Size: small}).ID, readLayers))
+	assert.Equal(t, "upper", c.sh(t, c.create(t, client.CreateRequest{Image: pulledImage, Size: Tiny}).ID, readLayers))
 	layered := c.create(t, client.CreateRequest{Template: "layered"}).ID
 	assert.Equal(t, "step\nupper", c.sh(t, layered, "cat /step; "+readLayers))
 	assert.Equal(t, before, s.downloads.Load())
@@ -117,20 +101,20 @@ func (s *storedImages) checkLayers(t *testing.T) {
 
 func (s *storedImages) checkLogin(t *testing.T) {
 	c := s.tenant
-	c.awaitBuild(t, must(c.Pull(ctx, laterImage))(t))
-	assert.Equal(t, "later", c.sh(t, c.create(t, client.CreateRequest{Image: laterImage, Size: small}).ID, readLayers))
+	c.awaitBuild(t, Must(c.Pull(ctx, laterImage))(t))
+	assert.Equal(t, "later", c.sh(t, c.create(t, client.CreateRequest{Image: laterImage, Size: Tiny}).ID, readLayers))
 }
 
 func (s *storedImages) checkIncremental(t *testing.T) {
 	c := s.tenant
 	inSnapshot := *s.source
 	s.source.requireAlive(t, c)
-	must(c.Rollback(ctx, s.source.sandbox, s.incremental))(t)
+	Must(c.Rollback(ctx, s.source.sandbox, s.incremental))(t)
 	*s.source = inSnapshot
 	s.source.requireAlive(t, c)
 
 	// Today's snapshot may share pages with the release's, and must outlive it.
-	todays := must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t).ID
+	todays := Must(c.CreateSnapshot(ctx, s.source.sandbox, client.SnapshotRequest{}))(t).ID
 	require.NoError(t, c.DeleteSnapshot(ctx, s.incremental))
 	clone := c.create(t, client.CreateRequest{Template: todays}).ID
 	s.source.in(clone).requireAlive(t, c)
@@ -147,7 +131,7 @@ func (s *storedImages) checkDisks(t *testing.T) {
 
 func (s *storedImages) deleteAll(t *testing.T) {
 	require.NoError(t, s.tenant.DeleteTemplate(ctx, "layered"))
-	for _, image := range must(s.tenant.Images(ctx, ""))(t).Images {
+	for _, image := range Must(s.tenant.Images(ctx, ""))(t).Images {
 		require.NoError(t, s.tenant.DeleteImage(ctx, image.Image))
 	}
 }

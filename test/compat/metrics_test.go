@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 var (
@@ -40,7 +42,7 @@ func declaredMetrics(t *testing.T, v version) (names []string) {
 		case entry.IsDir() && slices.Contains(notServerCode, path):
 			return fs.SkipDir
 		case strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go"):
-			names = append(names, metricLiterals(must(fs.ReadFile(source, path))(t))...)
+			names = append(names, metricLiterals(Must(fs.ReadFile(source, path))(t))...)
 		}
 		return nil
 	}))

@@ -5,7 +5,6 @@ package compat
 import (
 	"context"
 	"errors"
-	"os"
 	"regexp"
 	"testing"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 // collectorPasses is time for two passes of a release's collectors of artifacts and volumes.
@@ -55,18 +55,18 @@ func TestOldNodesLoseNothing(t *testing.T) {
 
 func (o *oldNodes) store(t *testing.T) {
 	c := o.start(t, o.release).connect(t, adminKey)
-	must(c.CreateVolume(ctx, client.VolumeRequest{Name: "work", SizeMiB: 16}))(t)
+	Must(c.CreateVolume(ctx, client.VolumeRequest{Name: "work", SizeMiB: 16}))(t)
 	withVolume := client.CreateRequest{Volumes: []client.Mount{{Name: "work", Path: "/data"}}}
 	o.running = startCounter(t, c, c.create(t, withVolume).ID, "/data/counts")
 	o.suspended = startCounter(t, c, c.create(t, client.CreateRequest{}).ID, "/tmp/counts")
-	o.snapshot = must(c.CreateSnapshot(ctx, o.suspended.sandbox, client.SnapshotRequest{}))(t).ID
+	o.snapshot = Must(c.CreateSnapshot(ctx, o.suspended.sandbox, client.SnapshotRequest{}))(t).ID
 	o.inSnapshot = *o.suspended
 	c.suspend(t, o.suspended.sandbox)
 }
 
 func (o *oldNodes) runOn(t *testing.T) {
 	// A host that could be taken for dead would be, long before the collectors have passed.
-	o.spareAPI.args = append(o.spareAPI.args, "--host-timeout=1s")
+	o.spareAPI.Args = append(o.spareAPI.Args, "--host-timeout=1s")
 	o.spareAPI.startWithoutHosts(t, today)
 	collected := time.After(collectorPasses)
 	o.tryToWork(t, o.api)
@@ -81,8 +81,8 @@ func (o *oldNodes) runOn(t *testing.T) {
 
 func awaitComplaint(t *testing.T, n *node) {
 	t.Helper()
-	eventually(t, n.String()+" says that it is too old", func() bool {
-		return saysToUpgrade.Match(must(os.ReadFile(n.log))(t))
+	Eventually(t, n.String()+" says that it is too old", func() bool {
+		return saysToUpgrade.MatchString(n.NewestLog())
 	})
 }
 
@@ -104,7 +104,7 @@ func (o *oldNodes) restartOld(t *testing.T, n *node) {
 // tryToWork makes calls that write, each of which must succeed or be refused with a reason.
 func (o *oldNodes) tryToWork(t *testing.T, n *node) {
 	c := n.connect(t, adminKey)
-	ctx, cancel := context.WithTimeout(ctx, 5*patience)
+	ctx, cancel := context.WithTimeout(ctx, 5*Patience)
 	defer cancel()
 	succeeded := func(call string, err error) bool {
 		if err != nil {
@@ -148,7 +148,7 @@ func (o *oldNodes) replace(t *testing.T) {
 		}
 		process.requireAlive(t, c)
 	}
-	assert.Equal(t, "1\n2\n", readAll(t, must(c.ReadVolumeFile(ctx, "work", "counts"))(t)))
+	assert.Equal(t, "1\n2\n", c.ReadVolume(t, "work", "counts"))
 	o.inSnapshot.in(c.create(t, client.CreateRequest{Template: o.snapshot}).ID).requireAlive(t, c)
 	for _, sandbox := range o.created {
 		assert.Equal(t, "alive", c.sh(t, sandbox, "echo alive"))

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 const (
@@ -19,9 +20,6 @@ const (
 )
 
 var (
-	// small is the size of the templates, since a smaller machine is saved sooner.
-	small = client.Size{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}
-
 	// withSecretAndVolume asks for a sandbox that uses both.
 	withSecretAndVolume = client.CreateRequest{
 		Env:      map[string]string{"MADE_BY": "the release"},
@@ -95,7 +93,7 @@ func TestUpgrade(t *testing.T) {
 			// From here on, all that is used comes from the object store and the shared folder.
 			step(t, "a new host joins with the old token and takes over", func(t *testing.T) {
 				f.moveToSpare(t)
-				assert.Equal(t, f.spare.id(t), must(u.tenant.Get(ctx, u.running.sandbox))(t).Host)
+				assert.Equal(t, f.spare.id(t), Must(u.tenant.Get(ctx, u.running.sandbox))(t).Host)
 			})
 			u.useEverything(t)
 		})
@@ -138,19 +136,19 @@ func (u *upgrade) useEverything(t *testing.T) {
 
 func (u *upgrade) storeTenant(t *testing.T, n *node) {
 	operator := n.connect(t, adminKey)
-	must(operator.PutTenant(ctx, tenantName, client.TenantRequest{Limits: client.Limits{Sandboxes: new(int64(20))}}))(t)
-	key := must(operator.CreateKey(ctx, client.KeyRequest{Tenant: new(tenantName), Role: "admin", Name: "ci"}))(t)
+	Must(operator.PutTenant(ctx, tenantName, client.TenantRequest{Limits: client.Limits{Sandboxes: new(int64(20))}}))(t)
+	key := Must(operator.CreateKey(ctx, client.KeyRequest{Tenant: new(tenantName), Role: "admin", Name: "ci"}))(t)
 	c := n.connect(t, key.Key)
 	u.tenant = c
 
-	must(c.PutSecret(ctx, "TOKEN", client.SecretRequest{Value: secretValue, Hosts: []string{originName}}))(t)
-	must(c.CreateVolume(ctx, client.VolumeRequest{Name: "work", SizeMiB: 16}))(t)
-	must(c.WriteVolumeFile(ctx, "work", "notes/first", strings.NewReader("kept")))(t)
+	Must(c.PutSecret(ctx, "TOKEN", client.SecretRequest{Value: secretValue, Hosts: []string{originName}}))(t)
+	Must(c.CreateVolume(ctx, client.VolumeRequest{Name: "work", SizeMiB: 16}))(t)
+	Must(c.WriteVolumeFile(ctx, "work", "notes/first", strings.NewReader("kept")))(t)
 	c.build(t, client.BuildRequest{
 		Name:       "old",
-		Archive:    must(c.Upload(ctx, busyboxImage(t)))(t).ID,
+		Archive:    Must(c.Upload(ctx, busyboxImage(t)))(t).ID,
 		Dockerfile: "FROM busybox\nENV LAYER=old\nRUN echo one > /built",
-		Size:       small,
+		Size:       Tiny,
 	})
 }
 
@@ -162,7 +160,7 @@ func (u *upgrade) storeSandboxes(t *testing.T) {
 	c.suspend(t, u.suspended.sandbox)
 
 	u.paused = startCounter(t, c, c.create(t, client.CreateRequest{Template: "old"}).ID, "/counts")
-	must(c.CreateSnapshot(ctx, u.paused.sandbox, client.SnapshotRequest{Name: "saved"}))(t)
+	Must(c.CreateSnapshot(ctx, u.paused.sandbox, client.SnapshotRequest{Name: "saved"}))(t)
 	u.inSnapshot = *u.paused
 	c.pause(t, u.paused.sandbox)
 }
@@ -179,7 +177,7 @@ func (u *upgrade) record(t *testing.T, release version) {
 	}
 	u.listings = list(t, u.tenant, paths)
 	u.events = followEvents(t, u.tenant, 0).until(t, u.paused.sandbox, "sandbox.pause")
-	u.audit = must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries
+	u.audit = Must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries
 	require.GreaterOrEqual(t, len(u.events), 5, "three creates, a suspend and a pause")
 	require.Greater(t, len(u.audit), len(u.events))
 }
@@ -188,9 +186,9 @@ func (u *upgrade) record(t *testing.T, release version) {
 func (u *upgrade) storeHistory(t *testing.T) {
 	u.requireSecretAndVolume(t, u.running.sandbox)
 	u.tenant.sh(t, u.running.sandbox, "echo last")
-	eventually(t, "the history is written", func() bool {
+	Eventually(t, "the history is written", func() bool {
 		var hasRequest, hasLastCommand bool
-		for _, entry := range must(u.tenant.History(ctx, u.running.sandbox, ""))(t).Entries {
+		for _, entry := range Must(u.tenant.History(ctx, u.running.sandbox, ""))(t).Entries {
 			hasRequest = hasRequest || entry.Kind == "egress" && entry.Protocol != "dns"
 			hasLastCommand = hasLastCommand || strings.Contains(entry.Command, "echo last") && entry.ExitCode != nil
 		}
@@ -203,14 +201,14 @@ func (u *upgrade) checkListings(t *testing.T) {
 	assert.Equal(t, "running", u.tenant.state(t, u.running.sandbox))
 	assert.Equal(t, "paused", u.tenant.state(t, u.paused.sandbox))
 	assert.Equal(t, "suspended", u.tenant.state(t, u.suspended.sandbox))
-	assert.Positive(t, must(u.tenant.Usage(ctx, "", time.Time{}, u.audit[0].Time))(t).Total.SandboxSeconds)
+	assert.Positive(t, Must(u.tenant.Usage(ctx, "", time.Time{}, u.audit[0].Time))(t).Total.SandboxSeconds)
 }
 
 func (u *upgrade) checkEvents(t *testing.T) {
 	last := u.events[len(u.events)-1]
 	assert.Equal(t, u.events, followEvents(t, u.tenant, 0).until(t, last.Sandbox, last.Type))
 	assert.Equal(t, u.events[2:], followEvents(t, u.tenant, u.events[1].ID).until(t, last.Sandbox, last.Type))
-	assert.Subset(t, must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries, u.audit)
+	assert.Subset(t, Must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries, u.audit)
 }
 
 func (u *upgrade) checkSandboxes(t *testing.T) {
@@ -246,7 +244,7 @@ func (u *upgrade) checkSuspendAgain(t *testing.T) {
 	u.requireSecretAndVolume(t, u.running.sandbox)
 	// Each of these files was opened under the release, and has been open since.
 	for _, file := range []string{"running", "suspended"} {
-		assert.Equal(t, "1\n2\n3\n", readAll(t, must(c.ReadVolumeFile(ctx, "work", file))(t)), file)
+		assert.Equal(t, "1\n2\n3\n", c.ReadVolume(t, "work", file), file)
 	}
 }
 
@@ -262,7 +260,7 @@ func (u *upgrade) checkSnapshot(t *testing.T) {
 
 func (u *upgrade) checkTemplate(t *testing.T) {
 	c := u.tenant
-	c.build(t, client.BuildRequest{Name: "new", Dockerfile: "FROM old\nRUN echo two >> /built", Size: small})
+	c.build(t, client.BuildRequest{Name: "new", Dockerfile: "FROM old\nRUN echo two >> /built", Size: Tiny})
 	for template, want := range map[string]string{"old": "one\nold", "new": "one\ntwo\nold"} {
 		sandbox := c.create(t, client.CreateRequest{Template: template}).ID
 		assert.Equal(t, want, c.sh(t, sandbox, "cat /built; echo $LAYER"), template)
@@ -272,10 +270,10 @@ func (u *upgrade) checkTemplate(t *testing.T) {
 // checkDelete shows that today's code gives back exactly what the release charged.
 func (u *upgrade) checkDelete(t *testing.T) {
 	c := u.tenant
-	for _, sandbox := range must(c.List(ctx, client.ListOptions{}))(t).Sandboxes {
+	for _, sandbox := range Must(c.List(ctx, client.ListOptions{}))(t).Sandboxes {
 		require.NoError(t, c.Delete(ctx, sandbox.ID))
 	}
-	for _, snapshot := range must(c.Snapshots(ctx, "", ""))(t).Snapshots {
+	for _, snapshot := range Must(c.Snapshots(ctx, "", ""))(t).Snapshots {
 		require.NoError(t, c.DeleteSnapshot(ctx, snapshot.ID))
 	}
 	if u.images != nil {
@@ -284,7 +282,7 @@ func (u *upgrade) checkDelete(t *testing.T) {
 	require.NoError(t, c.DeleteTemplate(ctx, "new"))
 	require.NoError(t, c.DeleteTemplate(ctx, "old"))
 	require.NoError(t, c.DeleteVolume(ctx, "work"))
-	eventually(t, "the tenant uses nothing", func() bool {
-		return must(c.Tenant(ctx, tenantName))(t).Use == client.Use{}
+	Eventually(t, "the tenant uses nothing", func() bool {
+		return Must(c.Tenant(ctx, tenantName))(t).Use == client.Use{}
 	})
 }

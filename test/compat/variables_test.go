@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 // variables is the surface of environment variables: those that Hearth reads, prints and sets.
@@ -65,7 +66,7 @@ func parsedVariables(v version, c command) (names []string) {
 // obeyedVariables lists those that lead a client to its node and its tenant, if they do.
 func obeyedVariables(t *testing.T, n *node) (names []string) {
 	operator := n.connect(t, adminKey)
-	must(operator.PutTenant(ctx, "by-variable", client.TenantRequest{}))(t)
+	Must(operator.PutTenant(ctx, "by-variable", client.TenantRequest{}))(t)
 	listTenants := func(env ...string) string {
 		cmd := exec.Command(n.version.program("hearth"), "tenant", "ls", "--json")
 		cmd.Env = append(os.Environ(), env...)
@@ -75,10 +76,10 @@ func obeyedVariables(t *testing.T, n *node) (names []string) {
 	const root = `"path": ""`
 	require.Contains(t, output(t, n.command(n.version, "tenant", "ls", "--json")), root)
 
-	if strings.Contains(listTenants("HEARTH_DATA_DIR="+n.dir), "by-variable") {
+	if strings.Contains(listTenants("HEARTH_DATA_DIR="+n.Dir), "by-variable") {
 		names = append(names, "HEARTH_DATA_DIR, obeyed")
 	}
-	remote := []string{"HEARTH_DATA_DIR=" + os.DevNull, "HEARTH_URL=" + n.url, "HEARTH_API_KEY=" + adminKey}
+	remote := []string{"HEARTH_DATA_DIR=" + os.DevNull, "HEARTH_URL=" + n.URL, "HEARTH_API_KEY=" + adminKey}
 	if strings.Contains(listTenants(remote...), "by-variable") {
 		names = append(names, "HEARTH_URL and HEARTH_API_KEY, obeyed")
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
 // storedWebhook is for pauses. Its receiver is down while the release runs, so a delivery is left pending.
@@ -30,8 +31,8 @@ type storedWebhook struct {
 
 func storeWebhook(t *testing.T, c api, o *origin) *storedWebhook {
 	request := client.WebhookRequest{URL: "https://" + originName + "/hook", Events: []string{"sandbox.pause"}}
-	made := must(c.CreateWebhook(ctx, request))(t)
-	s := &storedWebhook{tenant: c, id: made.ID, verifier: must(standardwebhooks.NewWebhook(made.Secret))(t)}
+	made := Must(c.CreateWebhook(ctx, request))(t)
+	s := &storedWebhook{tenant: c, id: made.ID, verifier: Must(standardwebhooks.NewWebhook(made.Secret))(t)}
 	o.HandleFunc("/hook", s.receive)
 	return s
 }
@@ -47,8 +48,8 @@ func (s *storedWebhook) receive(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *storedWebhook) awaitRefusal(t *testing.T) {
-	eventually(t, "a delivery has failed once", func() bool {
-		deliveries := must(s.tenant.Deliveries(ctx, s.id, ""))(t).Deliveries
+	Eventually(t, "a delivery has failed once", func() bool {
+		deliveries := Must(s.tenant.Deliveries(ctx, s.id, ""))(t).Deliveries
 		if len(deliveries) == 0 {
 			return false
 		}
@@ -60,10 +61,10 @@ func (s *storedWebhook) awaitRefusal(t *testing.T) {
 
 func (s *storedWebhook) check(t *testing.T, runningSandbox string) {
 	s.isUp.Store(true)
-	must(s.tenant.RetryDelivery(ctx, s.id, s.pending.ID))(t)
+	Must(s.tenant.RetryDelivery(ctx, s.id, s.pending.ID))(t)
 	s.tenant.pause(t, runningSandbox)
 	for _, sandbox := range []string{s.pending.Subject, runningSandbox} {
-		eventually(t, "the pause of "+sandbox+" is delivered", func() bool {
+		Eventually(t, "the pause of "+sandbox+" is delivered", func() bool {
 			_, delivered := s.paused.Load(sandbox)
 			return delivered
 		})

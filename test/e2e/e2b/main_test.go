@@ -1,0 +1,15 @@
+//go:build e2b
+
+// Package e2b runs E2B's own SDKs.
+package e2b
+
+import (
+	"context"
+	"testing"
+
+	. "github.com/hearth-sandbox/hearth/test/harness"
+)
+
+var ctx = context.Background()
+
+func TestMain(m *testing.M) { Main(m) }

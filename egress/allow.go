@@ -1,8 +1,6 @@
 package egress
 
 import (
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -13,18 +11,11 @@ import (
 // ownPolicy is what a refusal calls the one policy that a sandbox's owner can change.
 const ownPolicy = "the sandbox's policy"
 
-// HostToAllow returns the entry that would have let a refused request through, or nothing if no entry would.
-func HostToAllow(d apitype.Decision) string {
-	if d.Allowed || !strings.Contains(d.Rule, ownPolicy) {
-		return ""
-	}
-	entry := d.Target
-	if _, url, isRequest := strings.Cut(entry, " "); isRequest {
-		entry, _, _ = strings.Cut(url, "/")
-	}
-	host, port, _ := net.SplitHostPort(entry)
-	if _, err := netip.ParseAddr(host); err != nil && (port == "80" || port == "443") {
-		entry = host
+// entry returns what an allow list would need for t, or nothing if no entry names just that. A lookup has no port.
+func (t target) entry() string {
+	entry := t.String()
+	if t.name != "" && (t.port == 0 || t.onWebPort()) {
+		entry = t.name
 	}
 	if _, err := parseHost(entry); err != nil {
 		return "" // the guest chose the name, and may have made it look like a wildcard

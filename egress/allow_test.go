@@ -2,6 +2,7 @@ package egress
 
 import (
 	"math/rand/v2"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,22 +12,23 @@ import (
 )
 
 func TestWhichHostARefusalOffers(t *testing.T) {
-	const rule = "no allow rule of " + ownPolicy + " matches"
-	for target, want := range map[string]string{
-		"pypi.org":                   "pypi.org",
-		"pypi.org:443":               "pypi.org",
-		"GET pypi.org:80/a/b":        "pypi.org",
-		"github.com:22":              "github.com:22",
-		"203.0.113.9:443":            "203.0.113.9:443",
-		"POST [2001:db8::1]:80/x":    "[2001:db8::1]:80",
-		"*.com":                      "",
-		"*.example.com:443":          "",
-		"0.0.0.0/0":                  "",
-		"<img src=x onerror=alert>.": "",
+	for to, want := range map[target]string{
+		{name: "pypi.org"}:                                    "pypi.org",
+		{name: "pypi.org", port: 443}:                         "pypi.org",
+		{name: "pypi.org", port: 80}:                          "pypi.org",
+		{name: "github.com", port: 22}:                        "github.com:22",
+		{addr: netip.MustParseAddr("203.0.113.9"), port: 443}: "203.0.113.9:443",
+		{addr: netip.MustParseAddr("2001:db8::1"), port: 80}:  "[2001:db8::1]:80",
+		{name: "*.com"}:                                       "",
+		{name: "*.example.com", port: 443}:                    "",
+		{name: "0.0.0.0/0"}:                                   "",
+		{name: "<img src=x onerror=alert>."}:                  "",
+		{port: 443}:                                           "",
 	} {
-		assert.Equal(t, want, HostToAllow(apitype.Decision{Target: target, Rule: rule}), target)
+		assert.Equal(t, want, to.entry(), to)
 	}
-	assert.Empty(t, HostToAllow(apitype.Decision{Target: "pypi.org", Rule: `the policy of tenant "acme"`}))
+	assert.True(t, (&layer{owner: ownPolicy}).refusal(nil).byOwner)
+	assert.False(t, (&layer{owner: `the policy of tenant "acme"`}).refusal(nil).byOwner)
 }
 
 func TestAllowOpensOneHostAndNoOther(t *testing.T) {

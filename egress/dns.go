@@ -99,7 +99,7 @@ func (l *Link) answer(query *dns.Msg) *dns.Msg {
 		// The link has no IPv6, and HTTPS records would let a client encrypt its SNI.
 		return reply
 	}
-	l.record("dns", name, v)
+	l.record("dns", target{name: name}, name, v)
 	if err == errNoSuchName {
 		reply.Rcode = dns.RcodeNameError
 	} else if err != nil && err != errNoAddress {

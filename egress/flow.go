@@ -73,7 +73,7 @@ func (l *Link) serveFlow(guest *net.TCPConn, dialled netip.AddrPort) {
 			f.explain(first, err)
 			return
 		}
-		l.record(string(a.proto), f.to.String(), v)
+		l.record(string(a.proto), f.to, f.to.String(), v)
 		f.relay(origin.TCPConn, first)
 	}
 }
@@ -117,7 +117,7 @@ func (f *flow) tryServerFirst(a attempt) (served bool) {
 		_ = origin.Close()
 		return false
 	}
-	f.link.record(string(plainTCP), f.to.String(), v)
+	f.link.record(string(plainTCP), f.to, f.to.String(), v)
 	f.relay(origin.TCPConn, nil)
 	return true
 }
@@ -142,7 +142,7 @@ func (f *flow) decide(a attempt) verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f.attempt, f.resolved = a, nil
-	f.verdict, f.to = verdict{refuse, "the sandbox has no network"}, a.dialled
+	f.verdict, f.to = refusedBy("the sandbox has no network"), a.dialled
 	if policy := l.policy(); policy != nil {
 		f.verdict, f.to = policy.route(a)
 	}
@@ -195,7 +195,7 @@ func (f *flow) dial(ctx context.Context) (originConn, error) {
 		defer l.mu.Unlock()
 		policy := l.policy()
 		if policy == nil {
-			return verdict{refuse, "the sandbox has no network"}
+			return refusedBy("the sandbox has no network")
 		}
 		v := policy.resolved(t)
 		if v.action != refuse && !slices.Contains(f.resolved, t) {
@@ -247,7 +247,7 @@ func (f *flow) relay(origin *net.TCPConn, first []byte) {
 
 func (f *flow) refuse(v verdict) {
 	if v.action == refuse {
-		f.link.record(string(f.attempt.proto), f.to.String(), v)
+		f.link.record(string(f.attempt.proto), f.to, f.to.String(), v)
 	}
 	reset(f.guest)
 }
@@ -259,9 +259,9 @@ func (f *flow) explain(first []byte, cause error) {
 	case !refused:
 		reset(f.guest)
 	case f.attempt.proto == plainTCP:
-		f.refuse(verdict{refuse, string(rule)})
+		f.refuse(refusedBy(string(rule)))
 	default:
-		f.link.record(string(f.attempt.proto), f.to.String(), verdict{refuse, string(rule)})
+		f.link.record(string(f.attempt.proto), f.to, f.to.String(), refusedBy(string(rule)))
 		f.serveHTTP(first, cause)
 	}
 }

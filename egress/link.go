@@ -34,7 +34,7 @@ type Owner struct {
 	Policy func() *Policy
 	Secret func(ctx context.Context, name string) (Secret, error)
 	// Record and Used must not block.
-	Record func(apitype.Decision)
+	Record func(Decision)
 	Used   func(secret, host string)
 	// BytesPerSecond, if set, limits each direction of all its connections together.
 	BytesPerSecond int
@@ -204,7 +204,15 @@ func originalDestination(conn *net.TCPConn) (dialled netip.AddrPort, err error) 
 	return dialled, errors.Join(controlErr, err)
 }
 
-func (l *Link) record(kind, target string, v verdict) {
+// Decision is an entry of a sandbox's log.
+type Decision struct {
+	apitype.Decision
+	// Allow is the entry that the sandbox's own policy lacks for it, if there is one.
+	Allow string
+}
+
+// record logs a verdict on to, which the log shows as text.
+func (l *Link) record(kind string, to target, text string, v verdict) {
 	allowed := v.action != refuse
 	outcome := "denied"
 	if allowed {
@@ -215,13 +223,17 @@ func (l *Link) record(kind, target string, v verdict) {
 		l.gateway.limited.WithLabelValues("log").Inc()
 		return
 	}
-	l.owner.Load().Record(apitype.Decision{
+	d := Decision{Decision: apitype.Decision{
 		Time:    time.Now().UTC(),
 		Kind:    kind,
-		Target:  target[:min(len(target), 512)],
+		Target:  text[:min(len(text), 512)],
 		Allowed: allowed,
 		Rule:    v.rule,
-	})
+	}}
+	if v.byOwner {
+		d.Allow = to.entry()
+	}
+	l.owner.Load().Record(d)
 }
 
 func (l *Link) certificate(host string) (*tls.Certificate, error) {

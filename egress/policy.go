@@ -95,13 +95,21 @@ const (
 type verdict struct {
 	action action
 	rule   string
+	// byOwner marks a refusal that the sandbox's owner can lift.
+	byOwner bool
+}
+
+func refusedBy(rule string) verdict { return verdict{action: refuse, rule: rule} }
+
+func (l *layer) refuses(rule string) verdict {
+	return verdict{action: refuse, rule: rule, byOwner: l.owner == ownPolicy}
 }
 
 func (l *layer) refusal(r *rule) verdict {
 	if r == nil {
-		return verdict{refuse, "no allow rule of " + l.owner + " matches, and its default is deny"}
+		return l.refuses("no allow rule of " + l.owner + " matches, and its default is deny")
 	}
-	return verdict{refuse, fmt.Sprintf("the deny rule %q of %s", r.text, l.owner)}
+	return l.refuses(fmt.Sprintf("the deny rule %q of %s", r.text, l.owner))
 }
 
 // strictest asks every layer. Among equals the sandbox's own explains.
@@ -115,7 +123,7 @@ func (p *Policy) strictest(ask func(*layer) verdict) verdict {
 	return v
 }
 
-var byDefault = verdict{relay, "default allow"}
+var byDefault = verdict{action: relay, rule: "default allow"}
 
 // lookup judges a DNS query: a name may be resolved if it could be reached on some port.
 func (p *Policy) lookup(name string) verdict {
@@ -124,7 +132,7 @@ func (p *Policy) lookup(name string) verdict {
 			return l.refusal(r)
 		}
 		if i := slices.IndexFunc(l.allow, func(r rule) bool { return r.matchesName(name) }); i >= 0 {
-			return verdict{relay, "allow " + l.allow[i].text}
+			return verdict{action: relay, rule: "allow " + l.allow[i].text}
 		}
 		if l.open {
 			return byDefault
@@ -164,12 +172,12 @@ func (p *Policy) toName(t target, proto protocol, claimed bool) verdict {
 			}
 		case l.open:
 		case proto != plainTCP:
-			return verdict{refuse, "the connection names no host, so only an address rule of " + l.owner +
-				" could allow it"}
+			return l.refuses("the connection names no host, so only an address rule of " + l.owner +
+				" could allow it")
 			// On the web's ports, other TCP would be a way round the checks of SNI and Host.
 		case t.onWebPort() || !l.allow.listsWithPort(t):
-			return verdict{refuse, "this is neither HTTP nor TLS, and " + l.owner +
-				" does not list the name with a port other than 80 and 443"}
+			return l.refuses("this is neither HTTP nor TLS, and " + l.owner +
+				" does not list the name with a port other than 80 and 443")
 		}
 		return v
 	})
@@ -188,7 +196,7 @@ func (p *Policy) toAddress(t target) (v verdict, listed bool) {
 		}
 		if r := l.allow.find(target{addr: t.addr, port: t.port}); r != nil {
 			listed = true
-			return verdict{relay, "allow " + r.text}
+			return verdict{action: relay, rule: "allow " + r.text}
 		}
 		if l.open {
 			return byDefault
@@ -221,7 +229,7 @@ func (p *Policy) route(a attempt) (verdict, target) {
 	named := target{name: cmp.Or(a.claimed, a.dialled.name), port: a.dialled.port}
 	if !a.dialled.addr.IsValid() {
 		if named.name == "" {
-			return verdict{refuse, "the address stands for a name that is not allowed, or is no longer known"}, named
+			return refusedBy("the address stands for a name that is not allowed, or is no longer known"), named
 		}
 		return p.toName(named, a.proto, a.claimed != ""), named
 	}

@@ -148,9 +148,9 @@ func (f *flow) fail(w http.ResponseWriter, err error) {
 func (f *flow) record(r *http.Request, err error) {
 	v := f.verdict
 	if rule, ok := errors.AsType[refusal](err); ok {
-		v = verdict{refuse, string(rule)}
+		v = refusedBy(string(rule))
 	}
-	f.link.record("http", r.Method+" "+f.to.String()+r.URL.EscapedPath(), v)
+	f.link.record("http", f.to, r.Method+" "+f.to.String()+r.URL.EscapedPath(), v)
 }
 
 var routingPrefixes = []string{"x-forwarded-", "x-original-", "x-rewrite-", "x-envoy-", "x-http-method"}

@@ -38,7 +38,7 @@ func localLink(t *testing.T) *Link {
 	l := g.newLink(t.TempDir() + "/names")
 	t.Cleanup(l.Close)
 	policy := compile(t, apitype.Network{Allow: []string{"localhost"}})
-	l.Bind(Owner{Policy: func() *Policy { return policy }, Record: func(apitype.Decision) {}})
+	l.Bind(Owner{Policy: func() *Policy { return policy }, Record: func(Decision) {}})
 	return l
 }
 
@@ -154,7 +154,7 @@ func TestSlowGuestIsToldWhyAnAddressIsClosed(t *testing.T) {
 	l := localLink(t)
 	l.gateway.guard.opened = nil
 	open := compile(t, apitype.Network{})
-	l.Bind(Owner{Policy: func() *Policy { return open }, Record: func(apitype.Decision) {}})
+	l.Bind(Owner{Policy: func() *Policy { return open }, Record: func(Decision) {}})
 	status, err := get(&stallingConn{dialName(t, l, "localhost", 80), 0, 2 * time.Second}, "localhost")
 	require.NoError(t, err)
 	assert.Equal(t, http.StatusForbidden, status)

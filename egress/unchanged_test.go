@@ -70,7 +70,7 @@ func TestARefusedConnectionIsLoggedByName(t *testing.T) {
 	l := localLink(t)
 	decisions := make(chan apitype.Decision, 8)
 	policy := l.policy()
-	l.Bind(Owner{Policy: func() *Policy { return policy }, Record: func(d apitype.Decision) { decisions <- d }})
+	l.Bind(Owner{Policy: func() *Policy { return policy }, Record: func(d Decision) { decisions <- d.Decision }})
 	addresses := map[string]netip.Addr{"(unknown name)": sinkhole}
 	for _, name := range []string{"db.test", "cache.test"} {
 		answer := l.answer(new(dns.Msg).SetQuestion(name+".", dns.TypeA)).Answer

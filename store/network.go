@@ -16,8 +16,9 @@ const keptDecisions = 500
 func (s *Store) AddDecisions(ctx context.Context, batch []model.SandboxDecision) error {
 	return exec(ctx, s.db, `
 		WITH added AS (
-			INSERT INTO decisions (sandbox, at, kind, target, allowed, rule)
-			SELECT sandbox, at, kind, target, allowed, rule FROM jsonb_populate_recordset(NULL::decisions, @decisions)
+			INSERT INTO decisions (sandbox, at, kind, target, allowed, rule, allow)
+			SELECT sandbox, at, kind, target, allowed, rule, allow
+			FROM jsonb_populate_recordset(NULL::decisions, @decisions)
 			RETURNING sandbox, allowed),
 		cuts AS MATERIALIZED (
 			SELECT a.sandbox, a.allowed, (
@@ -43,6 +44,7 @@ type Refusal struct {
 	Sandbox, Tenant string
 	Ended           bool
 	model.Decision
+	Allow string
 }
 
 // RefusalFilter selects refusals. Sandbox may be empty.
@@ -64,7 +66,8 @@ func (s *Store) Refusals(ctx context.Context, f RefusalFilter) ([]Refusal, error
 		sandbox = `d.sandbox = @sandbox`
 	}
 	return query(ctx, s.db, pgx.RowToStructByPos[Refusal], `
-		SELECT d.seq, s.id, s.tenant, s.state IN ('lost', 'deleted'), d.at, d.kind, d.target, d.allowed, d.rule
+		SELECT d.seq, s.id, s.tenant, s.state IN ('lost', 'deleted'), d.at, d.kind, d.target, d.allowed, d.rule,
+			d.allow
 		FROM decisions d JOIN sandboxes s ON s.id = d.sandbox
 		WHERE NOT d.allowed AND `+sandbox+` AND within(s.tenant, @scope) AND s.created_at >= @since
 			AND d.at <= @before AND (d.at < @before OR d.seq < @before_seq)

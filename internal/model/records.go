@@ -29,6 +29,8 @@ type Decision struct {
 type SandboxDecision struct {
 	Sandbox string `json:"sandbox"`
 	Decision
+	// Allow is the entry that the sandbox's own policy lacks for it, if there is one.
+	Allow string `json:"allow"`
 }
 
 // CommandRecord is the start of a command, or its end. With Survey it is neither.

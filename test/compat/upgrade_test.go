@@ -120,6 +120,7 @@ func (u *upgrade) useEverything(t *testing.T) {
 	t.Run("old sandboxes suspend and resume again", u.checkSuspendAgain)
 	t.Run("a new sandbox uses the old secret and volume", u.checkNewSandbox)
 	t.Run("the old snapshot starts a sandbox", u.checkSnapshot)
+	t.Run("folders go in and out through an old agent", u.checkFolders)
 	t.Run("an old agent's commands get no id twice", u.checkIDs)
 	t.Run("the old template starts a sandbox and is built on", u.checkTemplate)
 	if u.images != nil {
@@ -173,7 +174,7 @@ func (u *upgrade) record(t *testing.T, release version) {
 		u.storeHistory(t)
 		u.webhook.awaitRefusal(t)
 		paths = append(paths, "images", "builds", "registries", "webhooks", "templates/layered",
-			"sandboxes/"+u.running.sandbox+"/history")
+			"sandboxes/"+u.running.sandbox+"/history", "egress/refusals")
 	}
 	u.listings = list(t, u.tenant, paths)
 	u.events = followEvents(t, u.tenant, 0).until(t, u.paused.sandbox, "sandbox.pause")
@@ -185,6 +186,7 @@ func (u *upgrade) record(t *testing.T, release version) {
 // storeHistory waits for an entry of each kind, since hosts write them in batches.
 func (u *upgrade) storeHistory(t *testing.T) {
 	u.requireSecretAndVolume(t, u.running.sandbox)
+	u.tenant.sh(t, u.running.sandbox, "curl -s http://refused.test/a; curl -sm5 refused.test:22; true")
 	u.tenant.sh(t, u.running.sandbox, "echo last")
 	Eventually(t, "the history is written", func() bool {
 		var hasRequest, hasLastCommand bool

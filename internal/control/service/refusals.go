@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
-	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
@@ -55,7 +54,7 @@ func viewRefusal(r *store.Refusal) apitype.Refusal {
 	decision := apitype.Decision(r.Decision)
 	decision.Time = decision.Time.UTC()
 	return apitype.Refusal{
-		Sandbox: r.Sandbox, Tenant: r.Tenant, Ended: r.Ended, Allow: egress.HostToAllow(decision), Decision: decision,
+		Sandbox: r.Sandbox, Tenant: r.Tenant, Ended: r.Ended, Allow: r.Allow, Decision: decision,
 	}
 }
 

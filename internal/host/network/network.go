@@ -84,10 +84,12 @@ func (s *Service) owner(row *model.Sandbox) egress.Owner {
 		Secret: func(ctx context.Context, name string) (egress.Secret, error) {
 			return s.Secret(ctx, row.Tenant, name)
 		},
-		Record: func(d apitype.Decision) {
+		Record: func(d egress.Decision) {
 			d.Target = model.Printable(d.Target)
 			d.Rule = model.Printable(d.Rule)
-			s.cfg.Records.Decision(model.SandboxDecision{Sandbox: row.ID, Decision: model.Decision(d)})
+			s.cfg.Records.Decision(model.SandboxDecision{
+				Sandbox: row.ID, Decision: model.Decision(d.Decision), Allow: d.Allow,
+			})
 		},
 		Used:           s.secretAuditor(row),
 		BytesPerSecond: row.Options.Rates.Within(s.cfg.MaxRates).NetworkMiBPerSecond << 20,

@@ -128,7 +128,7 @@ func TestDecisionsAndUsesOfSecretsAreRecorded(t *testing.T) {
 	f := newFixture(t)
 	row := f.Assign(t, model.Sandbox{})
 	owner := f.owner(row)
-	owner.Record(apitype.Decision{Time: time.Now(), Kind: "dns", Target: "a\x00b"})
+	owner.Record(egress.Decision{Decision: apitype.Decision{Time: time.Now(), Kind: "dns", Target: "a\x00b"}})
 	synctest.Test(t, func(*testing.T) {
 		owner.Used("token", "a.test")
 		owner.Used("token", "a.test")

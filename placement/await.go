@@ -25,8 +25,9 @@ func (p *Placer) awaitHostOrUndo(
 	if !isGone(ctx) {
 		return answered, err
 	}
-	// If this fails, the sandbox lasts until its timeout.
-	_, _ = p.store.Apply(context.WithoutCancel(ctx), who, lifecycle.Undo(sb.ID, sb.Tenant))
+	if _, err := p.store.Apply(context.WithoutCancel(ctx), who, lifecycle.Undo(sb.ID, sb.Tenant)); err != nil {
+		p.log.Warn("a cancelled create's sandbox lasts until its timeout", "sandbox", sb.ID, "error", err)
+	}
 	return nil, errGone
 }
 

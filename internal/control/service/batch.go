@@ -73,7 +73,12 @@ func (s *Service) allOrNothing(ctx context.Context, c Caller, results []ForkResu
 	}
 	var wg sync.WaitGroup
 	for _, sb := range started {
-		wg.Go(func() { _, _ = s.store.Apply(context.WithoutCancel(ctx), c.actor(), lifecycle.Undo(sb.ID, c.Tenant)) })
+		wg.Go(func() {
+			_, err := s.store.Apply(context.WithoutCancel(ctx), c.actor(), lifecycle.Undo(sb.ID, c.Tenant))
+			if err != nil {
+				s.cfg.Log.Warn("a failed batch's sandbox lasts until its timeout", "sandbox", sb.ID, "error", err)
+			}
+		})
 	}
 	wg.Wait()
 	return nil, firstErr

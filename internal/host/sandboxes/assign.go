@@ -119,7 +119,10 @@ func (s *Service) abandon(ctx context.Context, row *model.Sandbox, cause error) 
 	}
 	_ = s.cfg.Heartbeat.Beat(ctx) // so that the retry sees how much room there really is
 	detail := disk.Explain(cause).Error()
-	_, _ = s.control.Apply(ctx, model.System, lifecycle.Abandon(row.ID, row.Generation, reason, detail))
+	change := lifecycle.Abandon(row.ID, row.Generation, reason, detail)
+	if _, err := s.control.Apply(ctx, model.System, change); err != nil {
+		s.daemon.Log.Warn("cannot give back an assignment", "sandbox", row.ID, "error", err)
+	}
 }
 
 func (s *Service) abandonReason(cause error) lifecycle.Reason {

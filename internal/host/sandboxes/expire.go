@@ -94,7 +94,10 @@ func (s *Service) expire(ctx context.Context, sb *sandbox, row *model.Sandbox) {
 func (s *Service) deleteOnTimeout(ctx context.Context, sb *sandbox, row *model.Sandbox) {
 	cause := fault.New(apitype.CodeNotRunning, "sandbox %s was deleted at %s", sb.id, row.DescribeTimeout())
 	s.swapLoss(sb, nil, cause)
-	deleted, _ := s.control.Apply(ctx, model.System, lifecycle.Expire(row.ID, row.Generation))
+	deleted, err := s.control.Apply(ctx, model.System, lifecycle.Expire(row.ID, row.Generation))
+	if err != nil {
+		s.daemon.Log.Warn("cannot delete a sandbox at its timeout", "sandbox", sb.id, "error", err)
+	}
 	if !deleted {
 		s.swapLoss(sb, cause, nil)
 	}

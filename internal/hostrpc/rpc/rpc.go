@@ -5,6 +5,8 @@
 package rpc
 
 import (
+	"sync"
+
 	"github.com/hashicorp/go-msgpack/v2/codec"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
@@ -46,14 +48,25 @@ func (msgpack) Unmarshal(data mem.BufferSlice, value any) error {
 	return decode(data.Materialize(), value)
 }
 
-func encode(value any) ([]byte, error) {
-	var data []byte
-	err := codec.NewEncoderBytes(&data, format).Encode(value)
+// Making an encoder or a decoder costs more than a small message does.
+var (
+	encoders = sync.Pool{New: func() any { return codec.NewEncoderBytes(new([]byte), format) }}
+	decoders = sync.Pool{New: func() any { return codec.NewDecoderBytes(nil, format) }}
+)
+
+func encode(value any) (data []byte, _ error) {
+	encoder := encoders.Get().(*codec.Encoder)
+	defer encoders.Put(encoder)
+	encoder.ResetBytes(&data)
+	err := encoder.Encode(value)
 	return data, err
 }
 
 func decode(data []byte, value any) error {
-	return codec.NewDecoderBytes(data, format).Decode(value)
+	decoder := decoders.Get().(*codec.Decoder)
+	defer decoders.Put(decoder)
+	decoder.ResetBytes(data)
+	return decoder.Decode(value)
 }
 
 // toStatus attaches the whole error, so that its code and its other fields arrive.

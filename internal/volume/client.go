@@ -160,6 +160,20 @@ func (r *fileReader) next() error {
 	return err
 }
 
+// WriteTo writes each reply as it is.
+func (r *fileReader) WriteTo(w io.Writer) (written int64, _ error) {
+	for {
+		n, err := w.Write(r.rest)
+		written += int64(n)
+		if err != nil || r.ended {
+			return written, err
+		}
+		if err := r.next(); err != nil {
+			return written, err
+		}
+	}
+}
+
 func (r *fileReader) Read(p []byte) (int, error) {
 	for len(r.rest) == 0 {
 		if r.ended {

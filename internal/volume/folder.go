@@ -20,6 +20,8 @@ type Folder struct {
 	Limit int64
 	// Journal is that of the guest being served, if it is one that repeats requests.
 	Journal Journal
+	// Lease is set in a process that may take one.
+	Lease *Lease
 }
 
 func (f Folder) filesDir() string { return f.Dir + "/files" }

@@ -29,6 +29,7 @@ func (f Folder) isUnlockedPartial(e Entry) bool {
 	if !found || !e.isRegular() {
 		return false
 	}
+	suffix = strings.TrimPrefix(suffix, "over-") // an agent marks one that is to replace a file
 	fromAgent := suffix != "" && strings.Trim(suffix, "0123456789") == ""
 	return (fromAgent || ident.Valid(suffix)) && !f.isUpload(e.Name)
 }

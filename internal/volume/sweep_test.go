@@ -44,9 +44,10 @@ func TestSweepRemovesPartialFilesThatNobodyRetries(t *testing.T) {
 	startUpload(t, f).kill()
 	ofRelease := plant(t, f, "in/"+uploadPrefix+ident.New(), 1000)
 	ofAgent := plant(t, f, "in/"+uploadPrefix+"12345", 1000)
+	replacing := plant(t, f, "in/"+uploadPrefix+"over-12345", 1000)
 	ofUser := plant(t, f, "in/"+uploadPrefix+"notes", 1000)
 	beingWritten := plant(t, f, "in/"+uploadPrefix+ident.New(), 1000)
-	for _, file := range []string{ofRelease, ofAgent, ofUser} {
+	for _, file := range []string{ofRelease, ofAgent, replacing, ofUser} {
 		age(t, file)
 	}
 	sweepNow(t, f, time.Now())

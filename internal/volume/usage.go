@@ -41,11 +41,11 @@ func (f Folder) usageFile() string { return f.Dir + "/usage" }
 
 // account calls fn under the volume's lock, and records what it has spent.
 func (f Folder) account(root tree, fn func(*usage) error) error {
-	file, err := os.OpenFile(f.usageFile(), os.O_RDWR|os.O_CREATE, 0o600)
+	file, release, err := f.openUsage()
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer release()
 	if err := uninterrupted(func() error { return unix.Flock(int(file.Fd()), unix.LOCK_EX) }); err != nil {
 		return err
 	}

@@ -23,9 +23,9 @@ import (
 type Backend func(volume.Request) volume.Reply
 
 // Serve mounts a volume at target, closes standard output to say so, and returns once it is unmounted.
-// checkAccess is false where another kernel has already applied the files' permissions.
-func Serve(target string, backend Backend, checkAccess bool) error {
-	// Nothing is cached, so that one sandbox sees another's changes at once.
+// The host's mount has a lease, and leaves permissions to gVisor. A guest's has none, and so caches nothing: its clock
+// stands still while it is paused, and nobody can make it forget.
+func Serve(target string, backend Backend, lease *Lease) error {
 	never := time.Duration(0)
 	options := &fs.Options{
 		EntryTimeout: &never, AttrTimeout: &never, NullPermissions: true,
@@ -34,14 +34,22 @@ func Serve(target string, backend Backend, checkAccess bool) error {
 			DisableReadDirPlus: true, MaxWrite: volume.MaxData / 4, DisableSplice: true,
 		},
 	}
-	if checkAccess {
+	if lease == nil {
 		options.Options = []string{"default_permissions"}
 	}
 	if err := os.MkdirAll(target, 0o755); err != nil {
 		return err
 	}
-	server, err := fs.Mount(target, &node{ask: backend}, options)
+	files := fs.NewNodeFS(&node{ask: backend}, options)
+	if lease != nil {
+		files = newCache(files, *lease)
+	}
+	server, err := fuse.NewServer(files, target, &options.MountOptions)
 	if err != nil {
+		return err
+	}
+	go server.Serve()
+	if err := server.WaitMount(); err != nil {
 		return err
 	}
 	fmt.Println("mounted")
@@ -67,6 +75,16 @@ func HeldBy(file string, backend Backend) Backend {
 		}
 		return backend(req)
 	}
+}
+
+// LeaseOf is a folder's lease, which is not taken while holdFile exists: a change that is held back would keep the
+// kernel from forgetting its folder.
+func LeaseOf(folder volume.Folder, holdFile string) *Lease {
+	take := func() bool {
+		_, err := os.Lstat(holdFile)
+		return os.IsNotExist(err) && folder.TakeLease()
+	}
+	return &Lease{Take: take, Release: folder.Lease.Release}
 }
 
 // OverConnections returns a Backend that uses whichever connections the host has opened.

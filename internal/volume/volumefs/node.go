@@ -140,15 +140,15 @@ func (n *node) Create(
 	if errno != 0 {
 		return nil, nil, 0, errno
 	}
-	h, _, _ := made.Operations().(*node).Open(ctx, flags)
-	return made, h, 0, 0
+	h, openFlags, _ := made.Operations().(*node).Open(ctx, flags)
+	return made, h, openFlags, 0
 }
 
 func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.opens++
-	return &handle{appends: flags&syscall.O_APPEND != 0}, 0, 0
+	return &handle{appends: flags&syscall.O_APPEND != 0}, fuse.FOPEN_NOFLUSH, 0
 }
 
 func (n *node) Release(context.Context, fs.FileHandle) syscall.Errno {

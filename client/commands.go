@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
@@ -142,6 +143,13 @@ func (s *Stream) readStart() error {
 
 // Next returns the next piece, or io.EOF once the command has ended.
 func (s *Stream) Next() (Output, error) {
+	out, err := s.next()
+	out.Data = bytes.Clone(out.Data)
+	return out, err
+}
+
+// next returns data that is valid only until the next call.
+func (s *Stream) next() (Output, error) {
 	for s.Exit.ExitCode == nil {
 		e, err := s.events.next()
 		if err != nil {
@@ -151,6 +159,10 @@ func (s *Stream) Next() (Output, error) {
 		case "stdout", "stderr":
 			out := Output{Stderr: e.name == "stderr"}
 			out.Seq, _ = strconv.ParseUint(e.id, 10, 64)
+			if e.binary {
+				out.Data = e.data
+				return out, nil
+			}
 			err := json.Unmarshal(e.data, &out)
 			return out, err
 		case "exit":
@@ -166,7 +178,7 @@ func (s *Stream) Next() (Output, error) {
 // Copy writes all remaining output and returns the exit code.
 func (s *Stream) Copy(stdout, stderr io.Writer) (int, error) {
 	for {
-		out, err := s.Next()
+		out, err := s.next()
 		if err == io.EOF {
 			return *s.Exit.ExitCode, nil
 		}

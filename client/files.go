@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"net/url"
+	"time"
 )
 
 // FileRef names a file in a sandbox. User owns what is created, and relative paths start at their home.
@@ -25,7 +26,22 @@ func with(r request, more url.Values) request {
 
 // WriteFile replaces a file once all of content has arrived, and creates its parents. mode is octal, or empty.
 func (c *Client) WriteFile(ctx context.Context, f FileRef, content io.Reader, mode string) (*File, error) {
-	r := with(f.request("PUT"), params("mode", mode))
+	return c.WriteFileWith(ctx, f, content, WriteOptions{Mode: mode})
+}
+
+// WriteOptions are a file's attributes. Those that are zero are left to the sandbox.
+type WriteOptions struct {
+	// Mode is octal.
+	Mode       string
+	ModifiedAt time.Time
+}
+
+// WriteFileWith is WriteFile with more attributes.
+func (c *Client) WriteFileWith(ctx context.Context, f FileRef, content io.Reader, o WriteOptions) (*File, error) {
+	r := with(f.request("PUT"), params("mode", o.Mode))
+	if !o.ModifiedAt.IsZero() {
+		r.query.Set("modified_at", o.ModifiedAt.UTC().Format(time.RFC3339Nano))
+	}
 	r.body = content
 	return call[File](ctx, c, r)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/httpproxy"
 )
 
@@ -21,6 +22,15 @@ type request struct {
 	caller context.Context
 	// endsAtHangUp marks a request that the server gives up, and undoes, if its client hangs up.
 	endsAtHangUp bool
+}
+
+// streamedBody is sent in large chunks, where fasthttp would send 4 KiB at a time. It is its caller's to close.
+type streamedBody struct{ io.Reader }
+
+func (streamedBody) SupportsBodyWriteTo() bool { return true }
+
+func (b streamedBody) WriteTo(w io.Writer) (int64, error) {
+	return 0, bulk.Copy(w, b.Reader) // fasthttp has no use for the count
 }
 
 // path joins escaped segments under /v1.
@@ -70,7 +80,7 @@ func (c *Client) write(cn *conn, r request) error {
 	}
 	switch {
 	case r.body != nil:
-		req.SetBodyStream(struct{ io.Reader }{r.body}, -1) // the caller closes it
+		req.SetBodyStream(streamedBody{r.body}, -1)
 	case r.json != nil:
 		body, err := json.Marshal(r.json)
 		if err != nil {

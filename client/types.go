@@ -26,6 +26,8 @@ type (
 	Event            = apitype.Event
 	Exit             = apitype.Exit
 	File             = apitype.File
+	FileChange       = apitype.FileChange
+	FileChangeList   = apitype.FileChangeList
 	FileList         = apitype.FileList
 	Floor            = apitype.Floor
 	ForkRequest      = apitype.ForkRequest

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/guest/guestnet"
+	"github.com/hearth-sandbox/hearth/internal/lib/netconn"
 	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 )
 
@@ -62,7 +63,7 @@ func (s *Slot) Do(fn func() error) error {
 // DialGuest connects to a TCP port of the guest.
 func (s *Slot) DialGuest(ctx context.Context, port int) (conn net.Conn, err error) {
 	err = s.Do(func() error {
-		dialer := net.Dialer{KeepAlive: -1} // probes would wake idle guests
+		dialer := net.Dialer{KeepAlive: -1, Control: netconn.BoundUnread} // probes would wake idle guests
 		conn, err = dialer.DialContext(ctx, "tcp4", (&net.TCPAddr{IP: guestnet.GuestIP, Port: port}).String())
 		return err
 	})

@@ -6,14 +6,13 @@ package main
 
 import (
 	"flag"
-	"io"
 	"log"
 	"os"
 
 	"github.com/mdlayher/vsock"
-	"github.com/pkg/sftp"
 
 	"github.com/hearth-sandbox/hearth/internal/guest/agent"
+	"github.com/hearth-sandbox/hearth/internal/guest/sftpd"
 	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/internal/volume/volumefs"
 )
@@ -24,18 +23,14 @@ func serveOverVsock(target string, port uint32) error {
 	if err != nil {
 		return err
 	}
-	return volumefs.Serve(target, volumefs.OverConnections(listener), true)
+	return volumefs.Serve(target, volumefs.OverConnections(listener), nil)
 }
 
-func serveSFTP() error {
-	server, err := sftp.NewServer(struct {
-		io.Reader
-		io.WriteCloser
-	}{os.Stdin, os.Stdout})
-	if err != nil {
-		return err
-	}
-	return server.Serve()
+func serveFolder(target string, folder volume.Folder) error {
+	folder.Lease = new(volume.Lease)
+	holdFile := os.Getenv("HOLD_FILE")
+	backend := volumefs.HeldBy(holdFile, volumefs.NotingKept(os.Getenv("KEPT_NOTES"), folder))
+	return volumefs.Serve(target, backend, volumefs.LeaseOf(folder, holdFile))
 }
 
 func main() {
@@ -54,12 +49,11 @@ func main() {
 	var err error
 	switch {
 	case *servesSFTP:
-		err = serveSFTP()
+		err = sftpd.Serve(os.Stdin, os.Stdout)
 	case *target == "":
 		err = agent.Run(cfg)
 	case folder.Dir != "":
-		backend := volumefs.NotingKept(os.Getenv("KEPT_NOTES"), folder)
-		err = volumefs.Serve(*target, volumefs.HeldBy(os.Getenv("HOLD_FILE"), backend), false)
+		err = serveFolder(*target, folder)
 	default:
 		err = serveOverVsock(*target, uint32(*port))
 	}

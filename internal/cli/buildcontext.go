@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"unicode/utf8"
@@ -53,7 +52,7 @@ func readDockerfile(name string, stdin io.Reader) (string, error) {
 	return string(text), nil
 }
 
-func readIgnoreFile(name string) (*dockerignore, error) {
+func readIgnoreFile(name string) (*archive.Filter, error) {
 	text, err := readTextFile(name)
 	if err != nil && !os.IsNotExist(err) {
 		return nil, err
@@ -65,7 +64,7 @@ func readIgnoreFile(name string) (*dockerignore, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newDockerignore(patterns)
+	return archive.Dockerignore(patterns)
 }
 
 // archiveContext archives a folder, less what ignoreFile names, if that exists.
@@ -79,23 +78,7 @@ func archiveContext(dir, ignoreFile string, to io.Writer) error {
 		return fmt.Errorf("%s: %w", ignoreFile, err)
 	}
 	w := archive.NewWriter(to)
-	err = filepath.Walk(dir, func(source string, info fs.FileInfo, walkErr error) error {
-		name, _ := filepath.Rel(dir, source)
-		if name == "." {
-			return walkErr
-		}
-		ignored, err := ignore.ignores(name)
-		switch {
-		case ignored && info != nil && info.IsDir() && !ignore.hasExceptions:
-			return fs.SkipDir
-		case ignored || err != nil:
-			return err
-		case walkErr != nil:
-			return walkErr
-		}
-		return w.Add(source, name, info)
-	})
-	if err != nil {
+	if err := w.AddTree(dir, ignore); err != nil {
 		return err
 	}
 	return w.Close()

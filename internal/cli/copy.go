@@ -1,13 +1,13 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -19,20 +19,29 @@ import (
 
 	"github.com/hearth-sandbox/hearth/client"
 	"github.com/hearth-sandbox/hearth/internal/lib/archive"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 )
 
+// partialPrefix starts the name of a file that is still arriving.
+const partialPrefix = ".hearth-"
+
 func copyCommand() *cobra.Command {
 	var user string
+	var folder client.FolderOptions
 	cmd := connected("cp SOURCE DESTINATION",
 		"Copy a file or a folder to or from ID:PATH; - is standard input or output", cobra.ExactArgs(2),
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
 			from, fromRemote := parseRemote(args[0], user)
 			to, toRemote := parseRemote(args[1], user)
-			cp := copier{cmd.Context(), c}
+			cp := copier{cmd.Context(), c, folder}
 			switch {
 			case fromRemote == toRemote:
 				return errors.New("exactly one of SOURCE and DESTINATION must be ID:PATH")
+			case toRemote && folder.Since != "":
+				return errors.New("--since is for a copy out of a sandbox")
+			case slices.Contains(args, "-") && (folder.Since != "" || folder.Exclude != nil):
+				return errors.New("--exclude and --since are for folders, and - stands for one file")
 			case args[0] == "-":
 				_, err := c.WriteFile(cmd.Context(), to, cmd.InOrStdin(), "")
 				return err
@@ -44,7 +53,14 @@ func copyCommand() *cobra.Command {
 			return cp.download(from, args[1])
 		})
 	cmd.Flags().StringVarP(&user, "user", "u", "", "owner of what is created in the sandbox")
+	addExclude(cmd, &folder)
+	cmd.Flags().StringVar(&folder.Since, "since", "", "copy only what has changed since this snapshot")
 	return cmd
+}
+
+func addExclude(cmd *cobra.Command, o *client.FolderOptions) {
+	cmd.Flags().StringArrayVar(&o.Exclude, "exclude", nil,
+		"leave out what this matches, such as node_modules, '*.pyc' or /build; may be repeated")
 }
 
 func parseRemote(arg, user string) (client.FileRef, bool) {
@@ -53,8 +69,9 @@ func parseRemote(arg, user string) (client.FileRef, bool) {
 }
 
 type copier struct {
-	ctx context.Context
-	c   *client.Client
+	ctx    context.Context
+	c      *client.Client
+	folder client.FolderOptions
 }
 
 // nameWithin is what a source is called inside a destination folder. As with cp, "dir/." stands for its content.
@@ -65,60 +82,68 @@ func nameWithin(source string) string {
 	return "."
 }
 
+// stat describes a file, or what a link leads to.
+func (cp copier) stat(f client.FileRef) (*client.File, error) {
+	file, err := cp.c.Stat(cp.ctx, f)
+	if err != nil || file.Resolved == "" {
+		return file, err
+	}
+	f.Path = file.Resolved
+	return cp.c.Stat(cp.ctx, f)
+}
+
 func (cp copier) upload(source string, to client.FileRef) error {
-	inside := to
-	inside.Path += "/" + nameWithin(source)
-	existing, err := cp.c.Stat(cp.ctx, to)
+	existing, err := cp.stat(to)
 	if strings.HasSuffix(to.Path, "/") || err == nil && existing.Type == "directory" {
-		to = inside
+		to.Path += "/" + nameWithin(source)
 	}
 	source, err = filepath.EvalSymlinks(source)
 	if err != nil {
 		return err
 	}
-	return filepath.Walk(source, func(name string, info fs.FileInfo, err error) error {
-		if err != nil {
-			return err
-		}
-		relative, _ := filepath.Rel(source, name)
-		target := to
-		target.Path = path.Join(to.Path, filepath.ToSlash(relative))
-		return cp.uploadOne(name, info, target)
-	})
-}
-
-func (cp copier) uploadOne(name string, info fs.FileInfo, to client.FileRef) error {
+	info, err := os.Stat(source)
 	switch {
+	case err != nil:
+		return err
 	case info.IsDir():
-		if _, err := cp.c.Mkdir(cp.ctx, to); !client.IsCode(err, "already_exists") {
-			return err
-		}
-		return nil
-	case info.Mode()&fs.ModeSymlink != 0:
-		link, err := os.Readlink(name)
-		if err != nil {
-			return err
-		}
-		result, err := cp.c.Run(cp.ctx, to.Sandbox, client.CommandRequest{
-			Argv: []string{"ln", "-sfn", "--", filepath.ToSlash(link), to.Path}, User: to.User, Cwd: "~",
-		})
-		if err != nil {
-			return err
-		}
-		if *result.ExitCode != 0 {
-			return errors.New(strings.TrimSpace(result.Stderr))
-		}
-		return nil
+		return cp.uploadFolder(source, info, to)
 	case !info.Mode().IsRegular():
-		return fmt.Errorf("%s is not a file, a folder or a symbolic link", name)
+		return fmt.Errorf("%s is not a file or a folder", source)
 	}
-	f, err := os.Open(name)
+	f, err := os.Open(source)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	_, err = cp.c.WriteFile(cp.ctx, to, counted(cp.ctx, f), fmt.Sprintf("%o", archive.Permissions(info)))
+	attributes := client.WriteOptions{Mode: fmt.Sprintf("%o", archive.Permissions(info)), ModifiedAt: info.ModTime()}
+	_, err = cp.c.WriteFileWith(cp.ctx, to, counted(cp.ctx, f), attributes)
 	return err
+}
+
+func (cp copier) uploadFolder(source string, info fs.FileInfo, to client.FileRef) error {
+	filter, err := archive.Excluding(cp.folder.Exclude)
+	if err != nil {
+		return fmt.Errorf("--exclude: %w", err)
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() { _ = w.CloseWithError(archiveFolder(w, source, info, filter)) }()
+	return cp.c.WriteArchive(cp.ctx, to, counted(cp.ctx, r), client.FolderOptions{})
+}
+
+func archiveFolder(to io.Writer, dir string, info fs.FileInfo, filter *archive.Filter) error {
+	buffer := bufio.NewWriterSize(to, bulk.Size/2)
+	w := archive.NewWriter(buffer)
+	if err := w.Add(dir, ".", info); err != nil {
+		return err
+	}
+	if err := w.AddTree(dir, filter); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	return buffer.Flush()
 }
 
 func (cp copier) read(from client.FileRef, w io.Writer) error {
@@ -127,70 +152,60 @@ func (cp copier) read(from client.FileRef, w io.Writer) error {
 		return err
 	}
 	defer body.Close()
-	_, err = io.Copy(w, counted(cp.ctx, body))
-	return err
+	return bulk.Copy(w, counted(cp.ctx, body))
 }
 
-// download writes through an os.Root, because the names and links come from an untrusted guest.
 func (cp copier) download(from client.FileRef, destination string) error {
-	top, err := cp.c.Stat(cp.ctx, from)
+	top, err := cp.stat(from)
 	if err != nil {
 		return err
 	}
 	if info, err := os.Stat(destination); strings.HasSuffix(destination, "/") || err == nil && info.IsDir() {
 		destination = filepath.Join(destination, nameWithin(from.Path))
 	}
-	dir := filepath.Dir(destination)
-	files := map[string]client.File{filepath.Base(destination): {Path: top.Path, Mode: top.Mode}}
-	if top.Target != "" {
-		files[filepath.Base(destination)] = client.File{Path: top.Path, Mode: "0644"}
+	if top.Type == "directory" || cp.folder.Since != "" {
+		return cp.downloadFolder(from, destination)
 	}
-	if top.Type == "directory" {
-		list, err := cp.c.ReadDir(cp.ctx, from, 1000)
-		if err != nil {
-			return err
-		}
-		if err := os.MkdirAll(destination, 0o755); err != nil {
-			return err
-		}
-		dir, files = destination, map[string]client.File{}
-		for _, f := range list.Files {
-			files[strings.TrimPrefix(strings.TrimPrefix(f.Path, top.Path), "/")] = f
-		}
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		from.Path = files[name].Path
-		if err := cp.downloadOne(from, files[name], root, name); err != nil {
-			return err
-		}
-	}
-	return nil
+	return cp.downloadFile(from, top, destination)
 }
 
-func (cp copier) downloadOne(from client.FileRef, f client.File, root *os.Root, name string) error {
-	switch f.Type {
-	case "directory":
-		return root.MkdirAll(name, 0o755)
-	case "symlink":
-		_ = root.Remove(name)
-		return root.Symlink(f.Target, name)
-	}
-	mode, _ := strconv.ParseUint(f.Mode, 8, 12)
-	partial := filepath.Join(filepath.Dir(name), ".hearth-"+ident.New())
-	out, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fs.FileMode(mode).Perm())
+func (cp copier) downloadFolder(from client.FileRef, destination string) error {
+	body, err := cp.c.ReadArchive(cp.ctx, from, cp.folder)
 	if err != nil {
 		return err
 	}
-	defer root.Remove(partial) //nolint:errcheck // gone once renamed
-	readErr := cp.read(from, out)
-	closeErr := out.Close()
-	if err := cmp.Or(readErr, closeErr); err != nil {
+	defer body.Close()
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(destination)), 0o755); err != nil {
 		return err
 	}
-	return root.Rename(partial, name)
+	tar := bufio.NewReaderSize(counted(cp.ctx, body), bulk.Size/2)
+	return archive.Extract(tar, archive.Destination{Dir: destination, PartialPrefix: partialPrefix})
+}
+
+// downloadFile replaces the destination only once all of the file has arrived.
+func (cp copier) downloadFile(from client.FileRef, file *client.File, destination string) error {
+	if target, err := filepath.EvalSymlinks(destination); err == nil {
+		destination = target
+	}
+	if existing, err := os.Stat(destination); err == nil && !existing.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; use - for standard output", destination)
+	}
+	mode, _ := strconv.ParseUint(file.Mode, 8, 12)
+	if file.Type == "symlink" { // an old agent does not say where it leads
+		mode = 0o644
+	}
+	out, err := os.CreateTemp(filepath.Dir(destination), partialPrefix)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(out.Name()) // gone once renamed
+	readErr := cp.read(from, out)
+	modeErr := out.Chmod(fs.FileMode(mode).Perm())
+	if err := cmp.Or(readErr, modeErr, out.Close()); err != nil {
+		return err
+	}
+	if err := os.Chtimes(out.Name(), file.ModifiedAt, file.ModifiedAt); err != nil {
+		return err
+	}
+	return os.Rename(out.Name(), destination)
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/client"
 )
 
@@ -128,17 +126,7 @@ func (r remoteCommand) forwardSignals(ctx context.Context, signals <-chan os.Sig
 }
 
 func (r remoteCommand) forwardInput(ctx context.Context, stdin io.Reader) {
-	buf := make([]byte, 256<<10)
-	for {
-		n, readErr := stdin.Read(buf)
-		last := readErr != nil
-		err := r.client.Input(ctx, r.sandbox, r.id, bytes.NewReader(buf[:n]), last)
-		// A conflict means that the command has closed its input early, as it may.
-		if err != nil && ctx.Err() == nil && !client.IsCode(err, apitype.CodeConflict) {
-			fmt.Fprintln(os.Stderr, "hearth: input was lost:", err)
-		}
-		if err != nil || last {
-			return
-		}
+	if err := r.client.ForwardInput(ctx, r.sandbox, r.id, stdin); err != nil && ctx.Err() == nil {
+		fmt.Fprintln(os.Stderr, "hearth: input was lost:", err)
 	}
 }

@@ -45,7 +45,8 @@ func newRoot(groups ...*cobra.Group) *cobra.Command {
 	root.PersistentFlags().String("tenant", "", "act as this tenant, which must be the key's or below it")
 	root.AddGroup(append(groups, &cobra.Group{ID: clientGroup, Title: "Client:"})...)
 	for _, cmd := range slices.Concat([]*cobra.Command{
-		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), listCommand(),
+		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), diffCommand(),
+		listCommand(),
 		removeCommand(), egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(),
 		imageCommand(), registryCommand(), portForwardCommand(), versionCommand(), loginCommand(), logoutCommand(),
 		logsCommand(), statsCommand(), previewCommand(), webhookCommand(), mcpCommand(), sshCommand(),

@@ -51,6 +51,8 @@ type Setup struct {
 	Volumes    []Mount           `json:"volumes,omitempty"`
 	// DiskOnly marks a snapshot that has no memory.
 	DiskOnly bool `json:"disk_only,omitempty"`
+	// SavedAt is a moment at which a snapshot's sandbox was frozen for it, in nanoseconds since 1970.
+	SavedAt int64 `json:"saved_at,omitempty"`
 }
 
 // DockerConfig is what an image's config passes on to the builds that start from it, in that config's forms.

@@ -68,7 +68,7 @@ func (n *Node) hostConfig() host.Config {
 
 func (n *Node) startHost(ctx context.Context) error {
 	cfg := n.hostConfig()
-	listener, err := net.Listen("tcp", n.opts.PeerListen)
+	listener, err := listenTCP(n.opts.PeerListen)
 	if err != nil {
 		return fmt.Errorf("--peer-listen: %w", err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/control"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+	"github.com/hearth-sandbox/hearth/internal/lib/netconn"
 )
 
 const drainTimeout = 2 * time.Second
@@ -32,11 +33,17 @@ func (n *Node) listenAddresses() []string {
 	return addresses
 }
 
+func listenTCP(address string) (net.Listener, error) {
+	config := net.ListenConfig{Control: netconn.BoundUnsent}
+	config.SetMultipathTCP(false) // it would not pass the option on to its connections
+	return config.Listen(context.Background(), "tcp", address)
+}
+
 // listen opens the node's HTTP port, which stays open until the node stops.
 func (n *Node) listen() error {
 	var lastErr error
 	for _, address := range n.listenAddresses() {
-		listener, err := net.Listen("tcp", address)
+		listener, err := listenTCP(address)
 		if err != nil {
 			lastErr = err
 			continue

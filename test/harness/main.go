@@ -102,7 +102,7 @@ func forgetOwnNode() {
 		if name == "HEARTH_CACHE_DIR" || name == "HEARTH_RUNSC" {
 			continue
 		}
-		if strings.HasPrefix(name, "HEARTH_") || strings.HasPrefix(name, "E2B_") {
+		if strings.HasPrefix(name, "HEARTH_") || strings.HasPrefix(name, "E2B_") || name == "DOCKER_HOST" {
 			_ = os.Unsetenv(name)
 		}
 	}

@@ -27,7 +27,7 @@ type ban struct {
 }
 
 const (
-	ours = `apitype bench client cmd/... egress examples/... internal/... migrations netns
+	ours = `apitype bench/... client cmd/... egress examples/... internal/... migrations netns
 		placement pool snapshot store`
 	// testHelpers are imported only by tests, and may wire anything together.
 	testHelpers = `internal/node/pgtest internal/node/hosttest internal/control/controltest`
@@ -46,7 +46,7 @@ var bans = []ban{
 		reason: "a helper knows nothing of Hearth's parts, so that any of them may use it",
 	},
 	{
-		from: `client`, to: ours, allowed: `apitype internal/lib/httpproxy internal/lib/netconn`,
+		from: `client`, to: ours, allowed: `apitype internal/lib/bulk internal/lib/httpproxy internal/lib/netconn`,
 		reason: "users compile the client into their own programs, on any system",
 	},
 	{

@@ -1,7 +1,6 @@
 package sshd
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,7 +12,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/client"
 )
 
@@ -155,7 +153,7 @@ func (s *session) start(ctx context.Context) {
 	}
 	s.command = stream.Command.ID
 	go func() {
-		if err := s.sendInput(ctx); err != nil {
+		if err := s.client.ForwardInput(ctx, s.sandbox, stream.Command.ID, s.channel); err != nil {
 			fail(fmt.Errorf("input was lost: %w", err))
 		}
 	}()
@@ -179,22 +177,6 @@ func (s *session) start(ctx context.Context) {
 		}
 		s.end(code, err)
 	}()
-}
-
-// sendInput sends all that has arrived in one request, so a long transfer takes few round trips.
-func (s *session) sendInput(ctx context.Context) error {
-	buf := make([]byte, 1<<20)
-	for {
-		n, readErr := s.channel.Read(buf)
-		last := readErr != nil
-		err := s.client.Input(ctx, s.sandbox, s.command, bytes.NewReader(buf[:n]), last)
-		if client.IsCode(err, apitype.CodeConflict) { // it has closed its input early, as it may
-			return nil
-		}
-		if err != nil || last {
-			return err
-		}
-	}
 }
 
 func (s *session) hangUp() {

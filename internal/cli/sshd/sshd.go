@@ -37,6 +37,8 @@ func Serve(ctx context.Context, conn net.Conn, c *client.Client, sandbox *client
 		return err
 	}
 	config := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: version}
+	// OpenSSH prefers ChaCha20, which Go runs several times slower.
+	config.Ciphers = []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM, ssh.CipherAES128CTR, ssh.CipherAES256CTR}
 	config.AddHostKey(hostKey)
 	peer, channels, requests, err := ssh.NewServerConn(conn, config)
 	if err != nil {

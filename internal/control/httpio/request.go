@@ -1,7 +1,6 @@
 package httpio
 
 import (
-	"bytes"
 	"net/url"
 	"strconv"
 	"strings"
@@ -39,8 +38,14 @@ func (r Request) Target() string {
 func (r Request) Query(name string) string { return string(r.HTTP.QueryArgs().Peek(name)) }
 
 // List is a query parameter that may be repeated, joined by commas.
-func (r Request) List(name string) string {
-	return string(bytes.Join(r.HTTP.QueryArgs().PeekMulti(name), []byte(",")))
+func (r Request) List(name string) string { return strings.Join(r.Values(name), ",") }
+
+// Values is each value of a query parameter.
+func (r Request) Values(name string) (values []string) {
+	for _, value := range r.HTTP.QueryArgs().PeekMulti(name) {
+		values = append(values, string(value))
+	}
+	return values
 }
 
 // Header is a header's value.

@@ -75,7 +75,7 @@ func (s *stream) Close() error {
 func Download(ctx *fasthttp.RequestCtx, file io.ReadCloser) {
 	ctx.Response.Header.Set("X-Content-Type-Options", "nosniff")
 	Stream(ctx, "application/octet-stream", func(w io.Writer) error {
-		_, err := io.CopyBuffer(w, struct{ io.Reader }{file}, make([]byte, 64<<10))
+		_, err := io.Copy(w, file)
 		return err
 	}, func() { _ = file.Close() })
 }

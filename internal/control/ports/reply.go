@@ -12,6 +12,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 )
 
 const maxReplyHeader = 64 << 10
@@ -91,7 +92,7 @@ func (r *reply) copyTo(ctx *fasthttp.RequestCtx, done func()) {
 		_ = header.AddTrailer(name) // it refuses those that HTTP forbids
 	}
 	httpio.Relay(ctx, int(r.ContentLength), func(w io.Writer) error {
-		_, err := io.Copy(w, r.Body)
+		err := bulk.Copy(w, r.Body)
 		r.copyTrailers(header)
 		return err
 	}, done)

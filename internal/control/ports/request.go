@@ -14,6 +14,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
 	"github.com/hearth-sandbox/hearth/internal/lib/apikey"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 )
 
 // chunked is fasthttp's length of a body that comes in chunks.
@@ -78,12 +79,11 @@ func (p proxy) writeRequest(to io.Writer, ctx *fasthttp.RequestCtx, host string)
 	if isChunked {
 		return p.writeChunks(to, ctx)
 	}
-	_, err := io.Copy(to, httpio.Body(ctx))
-	return err
+	return bulk.Copy(to, httpio.Body(ctx))
 }
 
 func (p proxy) writeChunks(to io.Writer, ctx *fasthttp.RequestCtx) error {
-	if _, err := io.Copy(httputil.NewChunkedWriter(to), httpio.Body(ctx)); err != nil {
+	if err := bulk.Copy(httputil.NewChunkedWriter(to), httpio.Body(ctx)); err != nil {
 		return err
 	}
 	end := bytes.NewBufferString("0\r\n")

@@ -2,7 +2,6 @@ package rest
 
 import (
 	"net/http"
-	"strings"
 	"syscall"
 
 	"github.com/hearth-sandbox/hearth/apitype"
@@ -112,7 +111,7 @@ func (d dialect) run(
 			return nil, err
 		}
 		return &apitype.CommandResult{ID: started.ID, PID: started.PID}, nil
-	case strings.Contains(r.Header("Accept"), "text/event-stream"):
+	case accepts(r, textEvents), accepts(r, apitype.BinaryEvents):
 		return nil, d.streamOutput(r, id, req, created)
 	default:
 		return d.collectOutput(r, id, req)
@@ -131,7 +130,7 @@ func (d dialect) listCommands(r *request, _ none) (*apitype.CommandList, error) 
 	return list, nil
 }
 
-func (d dialect) attachCommand(r *request, _ none) (*eventStream, error) {
+func (d dialect) attachCommand(r *request, _ none) (*commandStream, error) {
 	after, err := parseLastEventID(r)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ func (d dialect) fileRoutes() []route {
 			name:    "writeFile",
 			summary: "Write a file, creating its parents",
 			role:    service.User,
-			query:   []string{"path", "user", "mode"},
+			query:   []string{"path", "user", "mode", "modified_at"},
 			handler: typed(d.writeFile),
 		},
 		{
@@ -80,7 +80,7 @@ func fileRequest(r *request, op wire.Op) *wire.Request {
 func viewFile(e wire.Entry) apitype.File {
 	f := apitype.File{
 		Path: e.Path, Type: "file", Size: e.Size, Mode: fmt.Sprintf("%04o", e.Mode),
-		Owner: e.Owner, Group: e.Group, ModifiedAt: e.Modified, Target: e.Target,
+		Owner: e.Owner, Group: e.Group, ModifiedAt: e.Modified, Target: e.Target, Resolved: e.Resolved,
 	}
 	if e.Target != "" {
 		f.Type = "symlink"
@@ -97,6 +97,10 @@ func (d dialect) writeFile(r *request, _ rawBytes) (*apitype.File, error) {
 	}
 	req := fileRequest(r, wire.OpWrite)
 	req.Mode = mode
+	req.Modified, err = parseTime(r, "modified_at")
+	if err != nil {
+		return nil, err
+	}
 	var entry wire.Entry
 	if err := d.upload(r, req, &entry); err != nil {
 		return nil, err

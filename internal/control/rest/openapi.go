@@ -63,7 +63,11 @@ func requestSchemas() schemaSet {
 func parameters(rt route) []object {
 	all := []object{}
 	add := func(in, name string) {
-		all = append(all, object{"in": in, "name": name, "required": in == "path", "schema": object{"type": "string"}})
+		schema := object{"type": "string"}
+		if name == "exclude" {
+			schema = object{"type": "array", "items": schema}
+		}
+		all = append(all, object{"in": in, "name": name, "required": in == "path", "schema": schema})
 	}
 	for _, match := range pathParameter.FindAllStringSubmatch(rt.pattern, -1) {
 		add("path", match[1])
@@ -101,15 +105,18 @@ func (s schemaSet) operation(rt route) object {
 
 func (s schemaSet) content(t reflect.Type) object {
 	events := object{"schema": object{"type": "string"}}
+	binary := object{"schema": object{"type": "string", "format": "binary"}}
 	switch t {
 	case reflect.TypeFor[none]():
 		return nil
 	case reflect.TypeFor[rawBytes]():
-		return object{"application/octet-stream": object{"schema": object{"type": "string", "format": "binary"}}}
+		return object{"application/octet-stream": binary}
 	case reflect.TypeFor[eventStream]():
-		return object{"text/event-stream": events}
+		return object{textEvents: events}
+	case reflect.TypeFor[commandStream]():
+		return object{textEvents: events, apitype.BinaryEvents: binary}
 	case reflect.TypeFor[apitype.CommandResult]():
-		return object{"application/json": object{"schema": s.of(t)}, "text/event-stream": events}
+		return object{"application/json": object{"schema": s.of(t)}, textEvents: events, apitype.BinaryEvents: binary}
 	}
 	return object{"application/json": object{"schema": s.of(t)}}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/runes"
 )
 
@@ -106,11 +107,34 @@ func (d dialect) streamOutput(r *request, id string, req *wire.Request, created 
 	if err != nil {
 		return err
 	}
-	streamEvents(r, func(w io.Writer) error { return writeCommandEvents(w, command, created) }, command.Close)
+	mediaType, encode := textEvents, appendTextOutput
+	if accepts(r, apitype.BinaryEvents) {
+		mediaType, encode = apitype.BinaryEvents, appendBinaryOutput
+	}
+	write := func(w io.Writer) error {
+		gathered := bulk.NewWriter(w)
+		err := writeCommandEvents(gathered, command, created, encode)
+		return cmp.Or(gathered.Flush(), err)
+	}
+	streamAs(mediaType, r, write, command.Close)
 	return nil
 }
 
-func writeCommandEvents(w io.Writer, command *service.Stream, created *apitype.Sandbox) error {
+// outputEncoder appends the end of an event of output.
+type outputEncoder func(buf, data []byte) []byte
+
+func appendTextOutput(buf, data []byte) []byte {
+	buf = append(buf, `data: {"data":"`...)
+	buf = base64.StdEncoding.AppendEncode(buf, data)
+	return append(buf, "\"}\n\n"...)
+}
+
+func appendBinaryOutput(buf, data []byte) []byte {
+	buf = fmt.Appendf(buf, "length: %d\n\n", len(data))
+	return append(buf, data...)
+}
+
+func writeCommandEvents(w io.Writer, command *service.Stream, created *apitype.Sandbox, encode outputEncoder) error {
 	if created != nil {
 		if err := writeEvent(w, "", "sandbox", created); err != nil {
 			return err
@@ -121,7 +145,7 @@ func writeCommandEvents(w io.Writer, command *service.Stream, created *apitype.S
 	}
 	var buf []byte
 	exit, err := command.Follow(func(f wire.Frame) error {
-		buf = appendFrame(buf[:0], f)
+		buf = appendFrame(buf[:0], f, encode)
 		_, err := w.Write(buf)
 		return err
 	})
@@ -132,7 +156,7 @@ func writeCommandEvents(w io.Writer, command *service.Stream, created *apitype.S
 }
 
 // appendFrame writes output as an event, and any other frame as a ping.
-func appendFrame(buf []byte, f wire.Frame) []byte {
+func appendFrame(buf []byte, f wire.Frame, encode outputEncoder) []byte {
 	var name string
 	switch f.Kind {
 	case wire.KindStdout:
@@ -143,7 +167,5 @@ func appendFrame(buf []byte, f wire.Frame) []byte {
 		return append(buf, ping...)
 	}
 	seq, data := f.Output()
-	buf = fmt.Appendf(buf, "id: %d\nevent: %s\ndata: {\"data\":\"", seq, name)
-	buf = base64.StdEncoding.AppendEncode(buf, data)
-	return append(buf, "\"}\n\n"...)
+	return encode(fmt.Appendf(buf, "id: %d\nevent: %s\n", seq, name), data)
 }

@@ -56,9 +56,10 @@ func (rt route) handle(r *request) error {
 
 func (d dialect) routes() []route {
 	return slices.Concat(
-		d.sandboxRoutes(), d.commandRoutes(), d.fileRoutes(), d.networkRoutes(), d.lifecycleRoutes(),
-		d.templateRoutes(), d.imageRoutes(), d.volumeRoutes(), d.tenantRoutes(), d.auditRoutes(), d.fleetRoutes(),
-		d.versionRoutes(), d.activityRoutes(), d.webhookRoutes(), d.overviewRoutes(),
+		d.sandboxRoutes(), d.commandRoutes(), d.fileRoutes(), d.folderRoutes(), d.networkRoutes(),
+		d.lifecycleRoutes(), d.templateRoutes(), d.imageRoutes(), d.volumeRoutes(), d.tenantRoutes(),
+		d.auditRoutes(), d.fleetRoutes(), d.versionRoutes(), d.activityRoutes(), d.webhookRoutes(),
+		d.overviewRoutes(),
 	)
 }
 
@@ -98,6 +99,8 @@ type (
 	none        struct{}
 	rawBytes    struct{}
 	eventStream struct{}
+	// commandStream is an eventStream that may have binary output.
+	commandStream struct{}
 )
 
 // typed adapts fn. It decodes In unless that is rawBytes, and encodes Out unless fn returns nil.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
@@ -12,6 +13,12 @@ import (
 
 // ping is a comment. It keeps the connection alive, and writing it shows whether the client is still there.
 const ping = ": ping\n\n"
+
+const textEvents = "text/event-stream"
+
+func accepts(r *request, mediaType string) bool {
+	return strings.Contains(r.Header("Accept"), mediaType)
+}
 
 func writeEvent(w io.Writer, id, name string, v any) error {
 	data, err := json.Marshal(v)
@@ -27,7 +34,11 @@ func writeEvent(w io.Writer, id, name string, v any) error {
 
 // streamEvents replies with a stream, which ends with an error event if write fails. done always runs.
 func streamEvents(r *request, write func(io.Writer) error, done func()) {
-	httpio.Stream(r.HTTP, "text/event-stream", func(w io.Writer) error {
+	streamAs(textEvents, r, write, done)
+}
+
+func streamAs(mediaType string, r *request, write func(io.Writer) error, done func()) {
+	httpio.Stream(r.HTTP, mediaType, func(w io.Writer) error {
 		err := write(w)
 		if err == nil {
 			return nil

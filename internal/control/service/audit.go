@@ -129,7 +129,7 @@ func viewEntry(e *model.Entry) apitype.AuditEntry {
 
 // visibleSince keeps a tenant from the past of an earlier one that had its path.
 func (s *Service) visibleSince(ctx context.Context, c Caller, scope string, since time.Time) (time.Time, error) {
-	if !tenantPath.MatchString(scope) || !model.Within(scope, c.Tenant) {
+	if !tenantPath().MatchString(scope) || !model.Within(scope, c.Tenant) {
 		return time.Time{}, noTenant(scope)
 	}
 	if c.Tenant == "" {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/archive"
 )
 
 const (
@@ -54,6 +55,8 @@ func checkCall(req *wire.Request) error {
 			checkPath("path", req.Path),
 			checkRange("depth", req.Depth, 0, maxListingDepth),
 		)
+	case wire.OpArchive, wire.OpExtract, wire.OpCompare:
+		return cmp.Or(err, checkPath("path", req.Path), checkPatterns(req.Exclude))
 	case wire.OpTunnel:
 		return cmp.Or(err, checkRange("port", req.Port, 1, 65535))
 	}
@@ -65,6 +68,22 @@ func checkPath(field, path string) error {
 		return invalid("%s is required", field)
 	}
 	return checkText(field, path, maxPathBytes)
+}
+
+func checkPatterns(patterns []string) error {
+	const maxPatterns = 1000
+	if len(patterns) > maxPatterns {
+		return invalid("exclude takes at most %d patterns", maxPatterns)
+	}
+	for _, pattern := range patterns {
+		if err := checkText("exclude", pattern, maxPathBytes); err != nil {
+			return err
+		}
+	}
+	if _, err := archive.Excluding(patterns); err != nil {
+		return invalid("exclude: %v", err)
+	}
+	return nil
 }
 
 func checkTerminal(t *wire.Terminal) error {

@@ -27,7 +27,8 @@ var leastRoles = map[service.Role][]string{
 		"DeleteTemplate", "DeleteVolume", "Do", "Fork", "ForkAll", "HasUpload", "NewUploadLink", "Open", "Pause",
 		"PortHost", "PutUpload", "ReadDir", "RegisterBuild", "Resume", "SetNetwork", "StartBuild", "Stream", "Suspend",
 		"Tag", "Tunnel", "Update", "VolumeFiles", "VolumeWithToken", "CancelBuild", "DeleteImage", "PullImage",
-		"Rollback", "CreateBatch", "DeleteMatching", "CreatePreview", "AllowHost",
+		"Rollback", "CreateBatch", "DeleteMatching", "CreatePreview", "AllowHost", "WriteArchive", "ReadArchive",
+		"FileChanges",
 	},
 	service.Admin: {
 		"CreateKey", "DeleteRegistry", "DeleteSecret", "DeleteTenant", "Keys", "PutRegistry", "PutSecret", "PutTenant",

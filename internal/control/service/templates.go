@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -18,7 +17,7 @@ const DefaultTag = "default"
 
 const maxTags = 32
 
-var taggedName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,127}:[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
+var taggedName = lazyPattern(`^[a-z0-9][a-z0-9._-]{0,127}:[A-Za-z0-9_][A-Za-z0-9._-]{0,63}$`)
 
 func withTag(name string) string {
 	if strings.Contains(name, ":") {
@@ -37,7 +36,7 @@ func taggedNames(name string, tags []string) (names []string, _ error) {
 		names = append(names, bare+":"+tag)
 	}
 	for _, name := range names {
-		if !taggedName.MatchString(name) {
+		if !taggedName().MatchString(name) {
 			return nil, invalid("%.255q is not a template's name: "+
 				"lower-case letters, digits, . _ and -, with an optional :tag", name)
 		}
@@ -58,7 +57,7 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 	if reserved(bare) {
 		return s.builtIn(bare), nil
 	}
-	if !taggedName.MatchString(withTag(ref)) {
+	if !taggedName().MatchString(withTag(ref)) {
 		return nil, noTemplate(ref)
 	}
 	return s.templates.Get(scopedName{c.Tenant, ref}, func() (*model.Build, error) {
@@ -127,7 +126,7 @@ func (s *Service) Templates(ctx context.Context, c Caller, name string) (*apityp
 	if err := c.Require(Viewer); err != nil {
 		return nil, err
 	}
-	if name != "" && !taggedName.MatchString(withTag(name)) {
+	if name != "" && !taggedName().MatchString(withTag(name)) {
 		return nil, noTemplate(name)
 	}
 	tags, err := s.store.Tags(ctx, c.Tenant, name)
@@ -166,7 +165,7 @@ func (s *Service) DeleteTemplate(ctx context.Context, c Caller, name string) err
 	if err := c.Require(User); err != nil {
 		return err
 	}
-	if !taggedName.MatchString(withTag(name)) {
+	if !taggedName().MatchString(withTag(name)) {
 		return noTemplate(name)
 	}
 	defer s.templates.Clear()

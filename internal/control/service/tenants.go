@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"regexp"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
@@ -17,7 +16,7 @@ const (
 	maxCreatesPerSecond = 1e6
 )
 
-var tenantPath = regexp.MustCompile(`^([a-z0-9][a-z0-9._-]{0,62}(/[a-z0-9][a-z0-9._-]{0,62}){0,7})?$`)
+var tenantPath = lazyPattern(`^([a-z0-9][a-z0-9._-]{0,62}(/[a-z0-9][a-z0-9._-]{0,62}){0,7})?$`)
 
 func noTenant(path string) error {
 	return fault.New(apitype.CodeNotFound, "there is no tenant %.255q", path)
@@ -37,7 +36,7 @@ func viewTenant(t *store.Tenant) apitype.Tenant {
 }
 
 func (s *Service) tenantRow(ctx context.Context, c Caller, path string) (*store.Tenant, error) {
-	if !tenantPath.MatchString(path) || !model.Within(path, c.Tenant) {
+	if !tenantPath().MatchString(path) || !model.Within(path, c.Tenant) {
 		return nil, noTenant(path)
 	}
 	rows, err := s.store.Tenants(ctx, path, path, 1)
@@ -84,7 +83,7 @@ func (s *Service) Tenants(ctx context.Context, c Caller, page Page) (*apitype.Te
 // mayChangeTenant keeps an admin from lifting its own tenant's limits.
 func (c Caller) mayChangeTenant(path string) error {
 	switch {
-	case !tenantPath.MatchString(path):
+	case !tenantPath().MatchString(path):
 		return invalid("%.255q is not a tenant's path: "+
 			"up to 8 parts between slashes, of lower-case letters, digits, . _ and -", path)
 	case !model.Within(path, c.Tenant):

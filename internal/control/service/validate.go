@@ -2,8 +2,10 @@ package service
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -108,4 +110,9 @@ func CheckShape(s apitype.Shape) error {
 		checkRange("memory_mib", s.MemoryMiB, 128, 256<<10),
 		checkRange("disk_mib", s.DiskMiB, 64, 1<<20),
 	)
+}
+
+// lazyPattern is for an expression with counted repeats, which would add a millisecond to the start of every command.
+func lazyPattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }

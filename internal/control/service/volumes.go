@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ const (
 	maxVolumeMiB     = 16 << 20
 )
 
-var volumeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+var volumeName = lazyPattern(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 
 func viewVolume(v *store.Volume) apitype.Volume {
 	return apitype.Volume{
@@ -34,7 +33,7 @@ func (s *Service) CreateVolume(ctx context.Context, c Caller, req apitype.Volume
 	if err := c.Require(User); err != nil {
 		return nil, err
 	}
-	if !volumeName.MatchString(req.Name) {
+	if !volumeName().MatchString(req.Name) {
 		return nil, invalid("%.200q is not a volume's name: up to 128 letters, digits, . _ and -", req.Name)
 	}
 	size := cmp.Or(req.SizeMiB, defaultVolumeMiB)
@@ -57,7 +56,7 @@ func (s *Service) CreateVolume(ctx context.Context, c Caller, req apitype.Volume
 // volumeRow finds the caller's own volume by name, or any in its scope by id.
 func (s *Service) volumeRow(ctx context.Context, c Caller, ref string) (*store.Volume, error) {
 	missing := fault.New(apitype.CodeNotFound, "there is no volume %.200q", ref)
-	if !volumeName.MatchString(ref) {
+	if !volumeName().MatchString(ref) {
 		return nil, missing
 	}
 	return s.volumes.Get(scopedName{c.Tenant, ref}, func() (*store.Volume, error) {

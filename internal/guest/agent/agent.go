@@ -22,6 +22,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/guest/layer"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
@@ -57,6 +58,7 @@ func Run(cfg Config) error {
 	}
 	surviveSignals()
 	syscall.Umask(0o022)
+	bulk.MaxBuffers = 16 // they count against the sandbox's memory
 
 	a := &agent{cfg: cfg, watchers: watchers{all: map[string]*listedWatcher{}}}
 	listener, err := a.bootAndListen()
@@ -143,6 +145,8 @@ func (a *agent) handle(ctx context.Context, conn *wire.Conn, req *wire.Request, 
 		return nil, a.commands.closePipe(req)
 	case wire.OpRead, wire.OpWrite, wire.OpStat, wire.OpReadDir, wire.OpMkdir, wire.OpMove, wire.OpRemove:
 		return fileOp(conn, req, body)
+	case wire.OpArchive, wire.OpExtract, wire.OpIndex, wire.OpCompare:
+		return folderOp(conn, req, body)
 	case wire.OpWatch:
 		return a.watchers.add(req)
 	case wire.OpChanges:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/internal/guest/layer"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 )
 
 // diff sends what has changed since the last call. The first only looks.
@@ -27,7 +28,7 @@ func (a *agent) diff(conn *wire.Conn) (err error) {
 		a.seen, err = layer.Diff(a.root.upperPath(), nil, nil)
 		return err
 	}
-	w := bufio.NewWriterSize(conn.SparseWriter(), wire.ChunkSize)
+	w := bufio.NewWriterSize(conn.SparseWriter(), bulk.Size/4)
 	a.seen, err = layer.Diff(a.root.upperPath(), a.seen, w)
 	if err != nil {
 		return err

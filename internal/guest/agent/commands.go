@@ -18,7 +18,7 @@ import (
 // Ended commands are kept for reattaching until there are too many, or their output is too large.
 const (
 	maxEnded       = 128
-	maxEndedOutput = 2 * maxOutput
+	maxEndedOutput = maxOutput + maxOutput/4
 	// maxListedArg keeps a list of commands within one frame.
 	maxListedArg = 4096
 )

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
@@ -137,7 +137,7 @@ func send(conn *wire.Conn, path string) error {
 	if err := conn.WriteJSON(wire.KindEvent, entry); err != nil {
 		return err
 	}
-	return cmp.Or(wire.Pump(f, conn.WriteFrame))
+	return conn.SendAll(f)
 }
 
 // receive replaces path only once the whole body has arrived, so a failed upload loses nothing.
@@ -166,7 +166,7 @@ func receive(who *account, path string, req *wire.Request, body io.Reader) error
 	if err != nil {
 		return withPath(path, err)
 	}
-	if err := fillAndClose(f, body, req.Labels, uid, gid, perm); err != nil {
+	if err := fillAndClose(f, body, req, uid, gid, perm); err != nil {
 		_ = os.Remove(f.Name())
 		return withPath(path, err)
 	}
@@ -177,12 +177,12 @@ func receive(who *account, path string, req *wire.Request, body io.Reader) error
 	return nil
 }
 
-func fillAndClose(f *os.File, body io.Reader, labels map[string]string, uid, gid, perm uint32) error {
+func fillAndClose(f *os.File, body io.Reader, req *wire.Request, uid, gid, perm uint32) error {
 	defer f.Close()
-	if _, err := io.CopyBuffer(struct{ io.Writer }{f}, body, make([]byte, wire.ChunkSize)); err != nil {
+	if err := bulk.Copy(f, body); err != nil {
 		return err
 	}
-	if err := writeLabels(f.Name(), labels); err != nil {
+	if err := writeLabels(f.Name(), req.Labels); err != nil {
 		return err
 	}
 	if err := f.Chown(int(uid), int(gid)); err != nil {
@@ -191,7 +191,10 @@ func fillAndClose(f *os.File, body io.Reader, labels map[string]string, uid, gid
 	if err := syscall.Fchmod(int(f.Fd()), perm); err != nil {
 		return err
 	}
-	return f.Close()
+	if err := f.Close(); err != nil || req.Modified.IsZero() {
+		return err
+	}
+	return os.Chtimes(f.Name(), req.Modified, req.Modified)
 }
 
 // An upload's temporary name tells a watcher whether the file is new.

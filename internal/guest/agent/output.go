@@ -2,23 +2,25 @@ package agent
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
 const (
 	// maxOutput is what a command keeps for reattaching. It is larger than the socket
 	// buffers between here and a client, whose content is lost with the connection.
-	maxOutput = 8 << 20
+	maxOutput = 16 << 20
 	// maxLead is how far a process may get ahead of an attached reader.
 	maxLead = 256 << 10
 	// maxLateLead replaces it once the command's own process has ended. The processes that it has left have only
 	// so long to finish, and must not spend that time waiting for a reader.
-	maxLateLead = maxOutput / 2
+	maxLateLead = maxOutput / 4
 	// chunkOverhead makes tiny writes count for the memory that they really take.
 	chunkOverhead = 64
 	// reattachGrace is how long a reader that vanished still holds the process back.
@@ -26,8 +28,7 @@ const (
 )
 
 type chunk struct {
-	kind wire.Kind
-	data []byte
+	wire.Output
 	// offset is the cost of all earlier chunks.
 	offset int
 }
@@ -86,15 +87,17 @@ func (o *output) slowReaderLocked() bool {
 	return false
 }
 
-// write adds a chunk, after waiting for slow readers.
+// write adds data, after waiting for slow readers.
 func (o *output) write(kind wire.Kind, data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for o.slowReaderLocked() {
 		o.changed.Wait()
 	}
-	o.chunks = append(o.chunks, chunk{kind: kind, data: bytes.Clone(data), offset: o.total})
-	o.total += len(data) + chunkOverhead
+	for piece := range slices.Chunk(bytes.Clone(data), wire.ChunkSize) {
+		o.chunks = append(o.chunks, chunk{Output: wire.Output{Kind: kind, Data: piece}, offset: o.total})
+		o.total += len(piece) + chunkOverhead
+	}
 	for o.costFromLocked(o.first) > maxOutput {
 		o.chunks[0] = chunk{}
 		o.chunks = o.chunks[1:]
@@ -142,20 +145,22 @@ func (o *output) attach(after *uint64) (*reader, error) {
 	return r, nil
 }
 
-// read blocks until the reader's next chunk exists. It reports false at the end, or once the reader is gone.
-func (o *output) read(r *reader) (uint64, chunk, bool) {
+// read blocks until the reader's next chunk exists, and returns its number and as many chunks as are worth one write.
+// It returns none at the end, or once the reader is gone.
+func (o *output) read(r *reader) (first uint64, pieces []wire.Output) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for r.next == o.endLocked() && !o.closed && !r.gone {
 		o.changed.Wait()
 	}
-	if r.gone || r.next == o.endLocked() {
-		return 0, chunk{}, false
+	first = r.next
+	for size := 0; !r.gone && r.next < o.endLocked() && size < bulk.Size; r.next++ {
+		piece := o.chunks[r.next-o.first].Output
+		pieces = append(pieces, piece)
+		size += len(piece.Data) + chunkOverhead
 	}
-	seq := r.next
-	r.next++
 	o.changed.Broadcast()
-	return seq, o.chunks[seq-o.first], true
+	return first, pieces
 }
 
 // abandon marks a reader whose connection broke, and forgets it unless its client comes back in time.

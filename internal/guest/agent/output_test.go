@@ -22,15 +22,19 @@ func TestReaderThatKeepsDroppingOutMissesNothing(t *testing.T) {
 	go func() {
 		sizes := rand.New(rand.NewPCG(3, 4))
 		for rest := want; len(rest) > 0; {
-			n := min(len(rest), 1+sizes.IntN(wire.ChunkSize))
+			n := min(len(rest), 1+sizes.IntN(4*wire.ChunkSize))
 			o.write(wire.KindStdout, rest[:n])
 			rest = rest[n:]
 		}
 		o.close()
 	}()
 	var got []byte
-	for seq, c, ok := o.read(r); ok; seq, c, ok = o.read(r) {
-		got = append(got, c.data...)
+	for first, pieces := o.read(r); len(pieces) > 0; first, pieces = o.read(r) {
+		for _, piece := range pieces {
+			require.LessOrEqual(t, len(piece.Data), wire.ChunkSize)
+			got = append(got, piece.Data...)
+		}
+		seq := first + uint64(len(pieces)) - 1
 		if random.IntN(10) == 0 {
 			o.read(r) // this one was lost with the connection
 			o.abandon(r)

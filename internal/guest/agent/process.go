@@ -13,12 +13,15 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
 const (
 	// maxDrain is more than a pipe holds, and stops a chatty child from delaying its parent's exit for ever.
-	maxDrain = 1<<20 + wire.ChunkSize
+	maxDrain = bulk.Size + wire.ChunkSize
+	// longStream is how much output shows that a pipe is worth widening.
+	longStream = 256 << 10
 	// inputTimeout bounds the wait for a process to read what it is sent.
 	inputTimeout = 30 * time.Second
 )
@@ -112,40 +115,55 @@ func (p *process) pumpAll(streams map[wire.Kind]*os.File) <-chan struct{} {
 	return pumped
 }
 
-var buffers = sync.Pool{New: func() any { return new([wire.ChunkSize]byte) }}
-
 func (p *process) pump(kind wire.Kind, f *os.File, done func()) {
 	defer f.Close()
-	buf := buffers.Get().(*[wire.ChunkSize]byte)
-	defer buffers.Put(buf)
-	var err error
-	for err == nil {
-		var n int
-		n, err = f.Read(buf[:])
-		if n > 0 {
-			p.output.write(kind, buf[:n])
-		}
-	}
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err := p.collect(kind, f); !errors.Is(err, os.ErrDeadlineExceeded) {
 		done()
 		return
 	}
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			for total := 0; total < maxDrain; {
-				n, _ := syscall.Read(int(fd), buf[:])
-				if n <= 0 {
-					return
-				}
-				p.output.write(kind, buf[:n])
-				total += n
-			}
-		})
-	}
+	p.drain(kind, f)
 	done()
 	// Closing now would kill a background child with SIGPIPE at its next write.
 	_ = f.SetReadDeadline(time.Time{})
 	_, _ = io.Copy(io.Discard, f)
+}
+
+// collect adds what f gives to the output, and returns the error that ends it.
+func (p *process) collect(kind wire.Kind, f *os.File) error {
+	r := bulk.NewReader(f)
+	defer r.Close()
+	for total := 0; ; {
+		data, err := r.Next()
+		if len(data) > 0 {
+			p.output.write(kind, data)
+		}
+		if err != nil {
+			return err
+		}
+		if total < longStream && total+len(data) >= longStream {
+			widenPipe(f)
+		}
+		total += len(data)
+	}
+}
+
+// drain adds what is waiting in f, whose deadline has passed.
+func (p *process) drain(kind wire.Kind, f *os.File) {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return
+	}
+	buf := make([]byte, wire.ChunkSize)
+	_ = raw.Control(func(fd uintptr) {
+		for total := 0; total < maxDrain; {
+			n, _ := syscall.Read(int(fd), buf)
+			if n <= 0 {
+				return
+			}
+			p.output.write(kind, buf[:n])
+			total += n
+		}
+	})
 }
 
 // feed writes a request's own stdin. It takes the lock before it returns, so later input queues behind.
@@ -172,10 +190,12 @@ func (p *process) input(body io.Reader, thenClose bool) error {
 	_ = p.stdio.in.SetWriteDeadline(time.Now().Add(inputTimeout)) // also bounds whoever holds the lock
 	p.inputMu.Lock()
 	defer p.inputMu.Unlock()
-	_, err := io.Copy(deadlineWriter{p.stdio.in}, body)
+	err := bulk.Copy(&inputWriter{f: p.stdio.in}, body)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return fault.New(apitype.CodeGuestBusy, "command %s has not read its input for %s", info.ID, inputTimeout)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return err
 	case err != nil:
 		return closed
 	case thenClose && info.Terminal:
@@ -186,11 +206,25 @@ func (p *process) input(body io.Reader, thenClose bool) error {
 	return nil
 }
 
-type deadlineWriter struct{ f *os.File }
+// inputWriter gives up only on a process that reads nothing at all for inputTimeout.
+type inputWriter struct {
+	f       *os.File
+	widened bool
+}
 
-func (w deadlineWriter) Write(data []byte) (int, error) {
-	_ = w.f.SetWriteDeadline(time.Now().Add(inputTimeout))
-	return w.f.Write(data)
+func (w *inputWriter) Write(data []byte) (written int, _ error) {
+	if len(data) >= wire.ChunkSize && !w.widened {
+		widenPipe(w.f)
+		w.widened = true
+	}
+	for {
+		_ = w.f.SetWriteDeadline(time.Now().Add(inputTimeout))
+		n, err := w.f.Write(data[written:])
+		written += n
+		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
+	}
 }
 
 // signal sends SIGKILL to the whole tree, also after the command itself has ended, and any other to its process group.
@@ -217,11 +251,11 @@ func (p *process) stream(ctx context.Context, conn *wire.Conn, r *reader, trunca
 	start.Truncated, start.After, start.Exit = truncated, r.next-1, nil
 	err := conn.WriteJSON(wire.KindEvent, start)
 	for err == nil {
-		seq, c, ok := p.output.read(r)
-		if !ok {
+		first, pieces := p.output.read(r)
+		if len(pieces) == 0 {
 			break
 		}
-		err = conn.WriteOutput(c.kind, seq, c.data)
+		err = conn.WriteOutput(first, pieces...)
 	}
 	err = cmp.Or(err, ctx.Err())
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 )
 
 // stdio is both ends of a process's standard streams. With a terminal, in and out are one file and err is nil.
@@ -86,6 +87,13 @@ func (s *stdio) openTerminal(size *wire.Terminal) error {
 func pollable(fd int) *os.File {
 	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK)
 	return os.NewFile(uintptr(fd), "stdio")
+}
+
+// widenPipe lets its two ends take turns less often. It does nothing to a terminal.
+func widenPipe(f *os.File) {
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, bulk.Size) })
+	}
 }
 
 func resize(terminal *os.File, size *wire.Terminal) error {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"net"
@@ -10,6 +9,7 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/guestnet"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
@@ -30,13 +30,13 @@ func tunnel(ctx context.Context, conn *wire.Conn, port int, body io.Reader) erro
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		if _, err := io.Copy(server, body); err != nil {
+		if err := bulk.Copy(server, body); err != nil {
 			_ = server.Close()
 			return
 		}
 		_ = server.CloseWrite()
 	}()
-	if err := cmp.Or(wire.Pump(server, conn.WriteFrame)); err != nil {
+	if err := conn.SendAll(server); err != nil {
 		return err
 	}
 	<-sent

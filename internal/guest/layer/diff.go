@@ -15,8 +15,8 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/archive"
 )
 
-// notOfTheImage are mounts, and the files that each sandbox gets for itself.
-var notOfTheImage = []string{
+// NotOfTheImage are mounts, and the files that each sandbox gets for itself.
+var NotOfTheImage = []string{
 	"/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id",
 }
 
@@ -76,7 +76,7 @@ func (d *differ) compareDir(dir string, replaced bool) error {
 	for _, child := range children {
 		name := path.Join(dir, child.Name())
 		info, err := child.Info()
-		if os.IsNotExist(err) || slices.Contains(notOfTheImage, name) {
+		if os.IsNotExist(err) || slices.Contains(NotOfTheImage, name) {
 			continue
 		}
 		if err != nil {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 	"github.com/hearth-sandbox/hearth/internal/lib/runes"
@@ -85,11 +87,31 @@ func (c *Call) explain(err error) error {
 // Send writes one frame of the request's body.
 func (c *Call) Send(kind Kind, parts ...[]byte) error {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(silenceLimit))
+	return c.send(kind, parts...)
+}
+
+func (c *Call) send(kind Kind, parts ...[]byte) error {
 	err := c.conn.WriteFrame(kind, parts...)
 	if err == nil && kind == KindEnd {
 		c.sending.Store(false)
 	}
 	return c.explain(err)
+}
+
+// SendAll sends body and its end, and tells the body's failure from the call's. Another goroutine must be reading
+// the reply: a command may take its input as slowly as it likes, so only a lack of pings shows a peer to be stuck.
+func (c *Call) SendAll(body io.Reader) (readErr, sendErr error) {
+	_ = c.conn.SetWriteDeadline(time.Time{})
+	frames := bulk.NewWriter(sender(c.send))
+	readErr, sendErr = bulk.Pump(frames, body)
+	if readErr != nil {
+		c.cancel(readErr)
+	}
+	sendErr = cmp.Or(sendErr, frames.Flush())
+	if readErr != nil || sendErr != nil {
+		return readErr, sendErr
+	}
+	return nil, c.send(KindEnd)
 }
 
 // Next returns the next frame, pings included. An error frame comes back as an error.
@@ -161,9 +183,8 @@ func (c *Call) Upload(body io.Reader, result any) error {
 		}
 		done <- err
 	}()
-	readErr, sendErr := Pump(body, c.Send)
+	readErr, sendErr := c.SendAll(body)
 	if readErr != nil {
-		c.cancel(readErr)
 		<-done //nolint:errcheck // it can only repeat readErr
 		return readErr
 	}
@@ -171,47 +192,6 @@ func (c *Call) Upload(body io.Reader, result any) error {
 		return err
 	}
 	return sendErr
-}
-
-// Data returns the reply's data frames as a stream that ends with the result. Closing it closes the call.
-func (c *Call) Data() io.ReadCloser { return &dataReader{call: c} }
-
-type dataReader struct {
-	call *Call
-	// halves ends the stream as soon as the other side has finished sending.
-	halves bool
-	rest   []byte
-	err    error
-}
-
-func (d *dataReader) Read(p []byte) (int, error) {
-	for len(d.rest) == 0 && d.err == nil {
-		var f Frame
-		f, d.err = d.call.Next()
-		switch f.Kind {
-		case KindData:
-			d.rest = f.Payload
-		case KindZeros:
-			d.rest, d.err = f.expandZeros()
-		case KindEnd:
-			if d.halves {
-				d.err = io.EOF
-			}
-		case KindResult:
-			d.err = io.EOF
-		}
-	}
-	if len(d.rest) == 0 {
-		return 0, d.err
-	}
-	n := copy(p, d.rest)
-	d.rest = d.rest[n:]
-	return n, nil
-}
-
-func (d *dataReader) Close() error {
-	d.call.Close()
-	return nil
 }
 
 // Close releases the call. It does not stop a process that the call started.

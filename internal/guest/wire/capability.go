@@ -23,7 +23,7 @@ var protocol1 = []string{
 // addedSinceProtocol1 is where a new operation is named, and a new field that an older agent would ignore.
 var addedSinceProtocol1 = []string{
 	string(OpStep), string(OpContainers), string(OpFreeMemory), string(OpHoldDisk), string(OpDropCaches),
-	string(OpClosePipe),
+	string(OpClosePipe), string(OpArchive), string(OpExtract), string(OpIndex), string(OpCompare),
 	"make-cwd",
 }
 

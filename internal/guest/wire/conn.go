@@ -36,13 +36,14 @@ const (
 const (
 	// MaxFrame bounds what either side will allocate for the other.
 	MaxFrame = 4 << 20
-	// ChunkSize is the most data that a sender puts in one frame.
+	// ChunkSize is the most output that an agent puts in one frame, and so in one of a client's events.
 	ChunkSize = 64 << 10
 	// PingInterval is the longest that a served call stays silent.
 	PingInterval = 5 * time.Second
 
 	headerSize = 5
 	seqSize    = 8
+	shortFrame = 1 << 10
 )
 
 // Frame is one message. Payload is valid until the next read.
@@ -88,17 +89,25 @@ type Conn struct {
 // NewConn frames c.
 func NewConn(c net.Conn) *Conn { return &Conn{Conn: c, r: bufio.NewReader(c)} }
 
-// ReadFrame returns the next frame.
-func (c *Conn) ReadFrame() (Frame, error) {
+func (c *Conn) readHeader() (Kind, int, error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(c.r, header[:]); err != nil {
-		return Frame{}, err
+		return 0, 0, err
 	}
 	kind := Kind(header[0])
 	size := int(binary.BigEndian.Uint32(header[1:]))
 	isOutput := kind == KindStdout || kind == KindStderr
 	if kind < KindRequest || kind > KindZeros || size > MaxFrame || isOutput && size < seqSize {
-		return Frame{}, fmt.Errorf("invalid frame: kind %d, %d bytes", kind, size)
+		return 0, 0, fmt.Errorf("invalid frame: kind %d, %d bytes", kind, size)
+	}
+	return kind, size, nil
+}
+
+// ReadFrame returns the next frame.
+func (c *Conn) ReadFrame() (Frame, error) {
+	kind, size, err := c.readHeader()
+	if err != nil {
+		return Frame{}, err
 	}
 	c.buf = reuse(c.buf, size)[:size]
 	if _, err := io.ReadFull(c.r, c.buf); err != nil {
@@ -107,15 +116,19 @@ func (c *Conn) ReadFrame() (Frame, error) {
 	return Frame{Kind: kind, Payload: c.buf}, nil
 }
 
-// reuse empties buf and makes room for size bytes, without letting one large frame pin its memory.
+// reuse empties buf and makes room for size bytes. A large buffer goes with the first ping or result.
 func reuse(buf []byte, size int) []byte {
-	if cap(buf) > 2*ChunkSize {
+	if cap(buf) > 2*ChunkSize && size < shortFrame {
 		buf = nil
 	}
 	return slices.Grow(buf[:0], size)
 }
 
-// WriteFrame sends the parts as one frame, in one write.
+func appendHeader(buf []byte, kind Kind, size int) []byte {
+	return binary.BigEndian.AppendUint32(append(buf, byte(kind)), uint32(size))
+}
+
+// WriteFrame sends the parts as one frame.
 func (c *Conn) WriteFrame(kind Kind, parts ...[]byte) error {
 	size := 0
 	for _, p := range parts {
@@ -126,8 +139,12 @@ func (c *Conn) WriteFrame(kind Kind, parts ...[]byte) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.out = append(reuse(c.out, headerSize+size), byte(kind))
-	c.out = binary.BigEndian.AppendUint32(c.out, uint32(size))
+	if size > ChunkSize { // too large to be worth a copy
+		pieces := append(net.Buffers{appendHeader(nil, kind, size)}, parts...)
+		_, err := pieces.WriteTo(c.Conn)
+		return err
+	}
+	c.out = appendHeader(reuse(c.out, headerSize+size), kind, size)
 	for _, p := range parts {
 		c.out = append(c.out, p...)
 	}
@@ -144,9 +161,28 @@ func (c *Conn) WriteJSON(kind Kind, v any) error {
 	return c.WriteFrame(kind, payload)
 }
 
-// WriteOutput sends a numbered piece of a process's output.
-func (c *Conn) WriteOutput(kind Kind, seq uint64, data []byte) error {
-	return c.WriteFrame(kind, binary.BigEndian.AppendUint64(nil, seq), data)
+// Output is a piece of what a process has written. Its Kind is KindStdout or KindStderr.
+type Output struct {
+	Kind Kind
+	Data []byte
+}
+
+// WriteOutput sends a frame for each piece, numbered from first, in one write.
+func (c *Conn) WriteOutput(first uint64, pieces ...Output) error {
+	size := 0
+	for _, p := range pieces {
+		size += headerSize + seqSize + len(p.Data)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out = reuse(c.out, size)
+	for i, p := range pieces {
+		c.out = appendHeader(c.out, p.Kind, seqSize+len(p.Data))
+		c.out = binary.BigEndian.AppendUint64(c.out, first+uint64(i))
+		c.out = append(c.out, p.Data...)
+	}
+	_, err := c.Write(c.out)
+	return err
 }
 
 // Answer serves one call: it pings while fn runs, then sends fn's result or error.
@@ -185,58 +221,4 @@ func (c *Conn) Answer(fn func(context.Context) (any, error)) error {
 		return c.WriteJSON(KindError, fault.From(err))
 	}
 	return err
-}
-
-// Body reads the data frames that follow a request, up to their end frame.
-type Body struct {
-	conn *Conn
-	rest []byte
-	done bool
-}
-
-// Body returns the body of req, which is empty for most operations.
-func (c *Conn) Body(req *Request) *Body { return &Body{conn: c, done: !req.hasBody()} }
-
-// Done reports whether the whole body was read, which leaves the connection fit for another call.
-func (b *Body) Done() bool { return b.done }
-
-func (b *Body) Read(p []byte) (int, error) {
-	for len(b.rest) == 0 {
-		if b.done {
-			return 0, io.EOF
-		}
-		f, err := b.conn.ReadFrame()
-		switch {
-		case err == nil && f.Kind == KindData:
-			b.rest = f.Payload
-		case err == nil && f.Kind == KindEnd:
-			b.done = true
-		default:
-			// A cut connection must never look like a complete body.
-			return 0, io.ErrUnexpectedEOF
-		}
-	}
-	n := copy(p, b.rest)
-	b.rest = b.rest[n:]
-	return n, nil
-}
-
-// Pump sends all of r as data frames and then an end frame. It tells the
-// reader's failure from the sender's, because they have different owners.
-func Pump(r io.Reader, send func(Kind, ...[]byte) error) (readErr, sendErr error) {
-	buf := make([]byte, ChunkSize)
-	for {
-		n, err := r.Read(buf)
-		if n > 0 {
-			if err := send(KindData, buf[:n]); err != nil {
-				return nil, err
-			}
-		}
-		if err == io.EOF {
-			return nil, send(KindEnd)
-		}
-		if err != nil {
-			return err, nil
-		}
-	}
 }

@@ -45,9 +45,7 @@ func FuzzReadFrame(f *testing.F) {
 
 func TestBodyCutAnywhereIsAnError(t *testing.T) {
 	sent := new(tape)
-	readErr, sendErr := Pump(bytes.NewReader([]byte("the whole body")), NewConn(sent).WriteFrame)
-	require.NoError(t, readErr)
-	require.NoError(t, sendErr)
+	require.NoError(t, NewConn(sent).SendAll(bytes.NewReader([]byte("the whole body"))))
 	for n := range sent.Len() + 1 {
 		_, err := io.ReadAll(playing(sent.Bytes()[:n]).Body(&Request{Op: OpWrite}))
 		require.Equal(t, n == sent.Len(), err == nil, "cut at %d", n)

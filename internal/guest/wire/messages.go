@@ -26,7 +26,7 @@ const (
 	OpResize  Op = "resize"  // Command, Terminal
 	OpSignal  Op = "signal"  // Command, Signal
 	OpRead    Op = "read"    // Path → Entry event, data
-	OpWrite   Op = "write"   // Path, Mode, a body → Entry
+	OpWrite   Op = "write"   // Path, Mode, Modified, a body → Entry
 	OpStat    Op = "stat"    // Path → Entry
 	OpReadDir Op = "readdir" // Path, Depth → Entry events
 	OpMkdir   Op = "mkdir"   // Path → Entry

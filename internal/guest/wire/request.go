@@ -1,6 +1,9 @@
 package wire
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Request opens a call. Each operation reads only the fields listed beside it.
 type Request struct {
@@ -25,6 +28,14 @@ type Request struct {
 	Single   bool              `json:"single,omitempty"`
 	Depth    int               `json:"depth,omitempty"`
 	Port     int               `json:"port,omitempty"`
+	// Modified is for OpWrite. An older agent leaves the file with the time of the write.
+	Modified   time.Time   `json:"modified,omitzero"`
+	Exclude    []string    `json:"exclude,omitempty"`
+	Comparison *Comparison `json:"comparison,omitempty"`
+	Cursor     []byte      `json:"cursor,omitempty"`
+	Limit      int         `json:"limit,omitempty"`
+	// Since is a snapshot, for the host, which turns it into a Comparison. No agent sees it.
+	Since string `json:"since,omitempty"`
 	// Epoch is for the host, which refuses the call if the sandbox is in another. No agent sees it.
 	Epoch *int `json:"epoch,omitempty"`
 
@@ -81,5 +92,9 @@ func (r *Request) UnmarshalJSON(data []byte) error {
 
 // hasBody reports whether the caller goes on sending after the request.
 func (r *Request) hasBody() bool {
-	return r.Op == OpInput || r.Op == OpWrite || r.Op == OpUnpack || r.Op == OpTunnel || r.Op == OpContainers
+	switch r.Op {
+	case OpInput, OpWrite, OpUnpack, OpTunnel, OpContainers, OpExtract:
+		return true
+	}
+	return r.Comparison != nil
 }

@@ -30,12 +30,8 @@ func (w sparseWriter) send(part []byte) error {
 	if zero.All(part) {
 		return w.conn.WriteFrame(KindZeros, binary.BigEndian.AppendUint32(nil, uint32(len(part))))
 	}
-	for data := range slices.Chunk(part, ChunkSize) {
-		if err := w.conn.WriteFrame(KindData, data); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := w.conn.DataWriter().Write(part)
+	return err
 }
 
 // zeros is never written, so it takes no memory.

@@ -21,6 +21,23 @@ func (s *Service) Reboot(
 	ctx context.Context, id string, m Machine, volumes []volume.Folder,
 ) (*instance.Instance, error) {
 	defer s.daemon.ObserveSince("boot", time.Now())
+	inst, err := s.BootDisk(ctx, id, m, volumes)
+	if err != nil {
+		return nil, err
+	}
+	if err := inst.PrepareRebooted(ctx, m.Hostname); err != nil {
+		return nil, errors.Join(err, inst.Destroy())
+	}
+	if err := s.allowContainers(ctx, inst); err != nil {
+		return nil, errors.Join(err, inst.Destroy())
+	}
+	return inst, nil
+}
+
+// BootDisk is the first part of Reboot. It leaves the disk as the snapshot has it, and starts no program but the agent.
+func (s *Service) BootDisk(
+	ctx context.Context, id string, m Machine, volumes []volume.Folder,
+) (*instance.Instance, error) {
 	from, err := s.artifacts.Fetch(ctx, snapshot.Snapshot, id)
 	if err != nil {
 		return nil, unusable(id, err)
@@ -34,12 +51,6 @@ func (s *Service) Reboot(
 	inst, err := s.cfg.Launcher.BootFrom(ctx, m.Name, parts, disk)
 	if err != nil {
 		return nil, fmt.Errorf("boot the snapshot's disk: %w", err)
-	}
-	if err := inst.PrepareRebooted(ctx, m.Hostname); err != nil {
-		return nil, errors.Join(err, inst.Destroy())
-	}
-	if err := s.allowContainers(ctx, inst); err != nil {
-		return nil, errors.Join(err, inst.Destroy())
 	}
 	return inst, nil
 }

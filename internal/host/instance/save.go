@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/host/paged"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
@@ -78,6 +79,9 @@ func (in *Instance) SaveWhole(ctx context.Context, name string) (*snapshot.Artif
 
 // Saving is a snapshot that stores only what its parent lacks. The machine need be frozen only for Capture.
 type Saving struct {
+	// FrozenAt is for whoever freezes the machine to set.
+	FrozenAt time.Time
+
 	in       *Instance
 	pages    *paged.Writer
 	diskOnly bool

@@ -52,6 +52,9 @@ func (s *Service) Guest(ctx context.Context, id string) (*wire.Client, error) {
 
 // Open starts a call to a sandbox's agent, with the sandbox's defaults filled in.
 func (s *Service) Open(ctx context.Context, ref hostrpc.Ref, req *wire.Request) (*wire.Call, error) {
+	if req.Since != "" {
+		return s.openComparison(ctx, ref, req)
+	}
 	sb, row, err := s.resolve(ctx, ref)
 	if err != nil {
 		return nil, err

@@ -65,6 +65,7 @@ type Service struct {
 	pools   *pool.Manager
 	stages  stages
 	relief  relief
+	indexes indexes
 	losses  *prometheus.CounterVec
 	// serving is set by Start. A host that is only being emptied gets no notifications, and does not miss them.
 	serving atomic.Bool
@@ -92,6 +93,7 @@ func New(d *daemon.Daemon, cfg Config) *Service {
 		control:        cfg.Control,
 		stages:         stages{cfg.RunDir},
 		relief:         relief{kick: loop.NewKick(), turn: make(chan struct{}, 1)},
+		indexes:        newIndexes(),
 		acks:           make(chan *sandbox, maxQueuedAcks),
 		kickReconcile:  loop.NewKick(),
 		urgentRestores: make(chan struct{}, runtime.NumCPU()),

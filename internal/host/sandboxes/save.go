@@ -161,6 +161,7 @@ func (s *Service) freezeAndCapture(
 	}
 	defer s.daemon.ObserveSince("capture", time.Now())
 	err = s.freeze(ctx, sb, cause)
+	saving.FrozenAt = time.Now()
 	if err == nil && diskOnly {
 		err = s.explainSave(sb, sb.unflushed)
 	}
@@ -206,6 +207,7 @@ func (s *Service) publish(
 	if err != nil {
 		return model.Build{}, s.explainSave(sb, err)
 	}
+	saved.Setup.SavedAt = saving.FrozenAt.UnixNano()
 	if err := artifacts.PushWithRequired(ctx, snapshot.Snapshot, as.ID); err != nil {
 		return model.Build{}, err
 	}

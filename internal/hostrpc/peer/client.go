@@ -18,6 +18,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/hostrpc/rpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/keytls"
+	"github.com/hearth-sandbox/hearth/internal/lib/netconn"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
@@ -100,6 +101,7 @@ func (r *remote) close() {
 func (r *remote) dial(ctx context.Context, protocols ...string) (net.Conn, error) {
 	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: handshakeTimeout}, Config: r.config.Clone()}
 	dialer.Config.NextProtos = protocols
+	dialer.NetDialer.Control = netconn.BoundUnread
 	conn, err := dialer.DialContext(ctx, "tcp", r.host.Address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", r.unreachable(), err)

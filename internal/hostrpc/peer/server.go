@@ -103,11 +103,7 @@ func serveRequest(conn *wire.Conn, h hostrpc.Host) error {
 		}
 		defer call.Close()
 		if !body.Done() {
-			upload.Go(func() {
-				if readErr, _ := wire.Pump(body, call.Send); readErr != nil {
-					call.Close()
-				}
-			})
+			upload.Go(func() { _, _ = call.SendAll(body) }) // the reply says how it went
 		}
 		return forwardFrames(conn, call)
 	})

@@ -1,18 +1,19 @@
-// Package archive writes files from disk into a tar archive, on any operating system.
+// Package archive writes files from disk into a tar archive and back, on any operating system.
 package archive
 
 import (
 	"archive/tar"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
-)
 
-// bufferSize is large because each read is costly in a sandbox, where even holes have to be read.
-const bufferSize = 1 << 20
+	"github.com/hearth-sandbox/hearth/apitype"
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
+	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+)
 
 // Writer archives files from disk.
 type Writer struct {
@@ -21,7 +22,6 @@ type Writer struct {
 	Edit func(source string, h *tar.Header)
 
 	linked map[fileID]string
-	buffer []byte
 }
 
 type fileID struct{ device, inode uint64 }
@@ -36,10 +36,15 @@ type attributes struct {
 
 // NewWriter returns a Writer that must be closed.
 func NewWriter(to io.Writer) *Writer {
-	return &Writer{Writer: tar.NewWriter(to), linked: map[fileID]string{}, buffer: make([]byte, bufferSize)}
+	return &Writer{Writer: tar.NewWriter(to), linked: map[fileID]string{}}
 }
 
-// Add archives the file at source under name. Sockets and devices are left out.
+// AddTree archives what is below dir and is wanted.
+func (w *Writer) AddTree(dir string, filter *Filter) error {
+	return Walk(dir, filter, func(f File) error { return w.Add(f.Path, f.Name, f.Info) })
+}
+
+// Add archives the file at source under name. Sockets, devices and what has just gone are left out.
 func (w *Writer) Add(source, name string, info fs.FileInfo) error {
 	attrs := attributesOf(info)
 	h := &tar.Header{Name: filepath.ToSlash(name), Mode: attrs.mode, Uid: attrs.uid, Gid: attrs.gid}
@@ -50,7 +55,7 @@ func (w *Writer) Add(source, name string, info fs.FileInfo) error {
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(source)
 		if err != nil {
-			return err
+			return unlessGone(err)
 		}
 		h.Typeflag, h.Linkname = tar.TypeSymlink, filepath.ToSlash(target)
 	case info.Mode()&fs.ModeNamedPipe != 0:
@@ -61,26 +66,39 @@ func (w *Writer) Add(source, name string, info fs.FileInfo) error {
 		h.Typeflag, h.Linkname = tar.TypeLink, w.linked[attrs.id]
 	default:
 		h.Typeflag, h.Size = tar.TypeReg, info.Size()
-		if attrs.hardLinked {
-			w.linked[attrs.id] = h.Name
-		}
+		return w.addRegular(source, h, attrs)
 	}
+	return w.writeHeader(source, h)
+}
+
+func (w *Writer) writeHeader(source string, h *tar.Header) error {
 	if w.Edit != nil {
 		w.Edit(source, h)
 	}
-	if err := w.WriteHeader(h); err != nil || h.Size == 0 {
-		return err
-	}
-	f, err := os.Open(source)
+	return w.WriteHeader(h)
+}
+
+func (w *Writer) addRegular(source string, h *tar.Header, attrs attributes) error {
+	// Without O_NONBLOCK, a FIFO that has just taken the file's place would wait for a writer.
+	f, err := openFile(source, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return err
+		return unlessGone(err)
 	}
 	defer f.Close()
-	copied, err := io.CopyBuffer(w, io.LimitReader(f, h.Size), w.buffer)
-	if err == nil && copied < h.Size {
-		return fmt.Errorf("%s shrank while it was being read", name)
+	if attrs.hardLinked {
+		w.linked[attrs.id] = h.Name
 	}
-	return err
+	if err := w.writeHeader(source, h); err != nil {
+		return err
+	}
+	content := &io.LimitedReader{R: f, N: h.Size}
+	if err := bulk.Copy(w, content); err != nil {
+		return err
+	}
+	if content.N > 0 {
+		return fault.New(apitype.CodeConflict, "%s shrank while it was being read", source)
+	}
+	return nil
 }
 
 // Permissions are the Unix permission bits that a file should have when it is copied to Linux.

@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"syscall"
+
+	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 )
 
 // Stale reports, without blocking, whether an idle connection is unfit for another
@@ -41,7 +43,7 @@ func Join(a, b Stream) {
 	}
 	defer closeBoth()
 	forward := func(to, from Stream) {
-		if _, err := io.Copy(to, from); err != nil {
+		if err := bulk.Copy(to, from); err != nil {
 			closeBoth()
 			return
 		}

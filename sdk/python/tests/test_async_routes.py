@@ -163,6 +163,12 @@ async def call_files(api: Recorder, sandbox: str) -> None:
     assert (await api.move_file(sandbox, path="/tmp/d/a", to="/tmp/d/b")).path == "/tmp/d/b"
     assert (await api.stat_file(sandbox, path="/tmp/d/b")).mode.endswith("640")
     assert b"".join([chunk async for chunk in api.read_file(sandbox, path="/tmp/d/b")]) == b"text"
+    saved = await api.create_snapshot(sandbox)
+    tar = b"".join([chunk async for chunk in api.read_archive(sandbox, path="/tmp/d", exclude=["x", "y"])])
+    await api.write_archive(sandbox, tar, path="/tmp/e")
+    changed = await api.list_file_changes(sandbox, path="/tmp/e", since=saved.id)
+    assert [each.path for each in changed.changes] == ["/tmp/e/b"]
+    await api.delete_snapshot(saved.id)
     await api.remove_file(sandbox, path="/tmp/d/b")
     assert (await api.list_files(sandbox, path="/tmp/d", depth=1)).files == []
 

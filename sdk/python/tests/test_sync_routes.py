@@ -164,6 +164,12 @@ def call_files(api: Recorder, sandbox: str) -> None:
     assert (api.move_file(sandbox, path="/tmp/d/a", to="/tmp/d/b")).path == "/tmp/d/b"
     assert (api.stat_file(sandbox, path="/tmp/d/b")).mode.endswith("640")
     assert b"".join([chunk for chunk in api.read_file(sandbox, path="/tmp/d/b")]) == b"text"
+    saved = api.create_snapshot(sandbox)
+    tar = b"".join([chunk for chunk in api.read_archive(sandbox, path="/tmp/d", exclude=["x", "y"])])
+    api.write_archive(sandbox, tar, path="/tmp/e")
+    changed = api.list_file_changes(sandbox, path="/tmp/e", since=saved.id)
+    assert [each.path for each in changed.changes] == ["/tmp/e/b"]
+    api.delete_snapshot(saved.id)
     api.remove_file(sandbox, path="/tmp/d/b")
     assert (api.list_files(sandbox, path="/tmp/d", depth=1)).files == []
 

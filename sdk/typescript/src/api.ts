@@ -425,12 +425,13 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   runCommandEvents(
     id: string,
     json: types.CommandRequest = {},
-    options: CallOptions = {},
+    options: CallOptions & { accept?: string } = {},
   ): AsyncGenerator<ServerEvent> {
     return this.#transport.events({
       method: "POST",
       path: `/v1/sandboxes/${segment(id)}/commands`,
       json,
+      headers: { Accept: options.accept },
       signal: options.signal,
     });
   }
@@ -439,12 +440,12 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   attachCommand(
     id: string,
     command: string,
-    options: CallOptions & { last_event_id?: string } = {},
+    options: CallOptions & { last_event_id?: string; accept?: string } = {},
   ): AsyncGenerator<ServerEvent> {
     return this.#transport.events({
       method: "GET",
       path: `/v1/sandboxes/${segment(id)}/commands/${segment(command)}/events`,
-      headers: { "Last-Event-ID": options.last_event_id },
+      headers: { "Last-Event-ID": options.last_event_id, Accept: options.accept },
       signal: options.signal,
     });
   }
@@ -509,13 +510,68 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   writeFile(
     id: string,
     content: Content,
-    options: CallOptions & { path?: string; user?: string; mode?: string } = {},
+    options: CallOptions & { path?: string; user?: string; mode?: string; modified_at?: string } = {},
   ): Promise<types.File> {
     return this.#transport.call({
       method: "PUT",
       path: `/v1/sandboxes/${segment(id)}/files`,
       content,
-      query: { path: options.path, user: options.user, mode: options.mode },
+      query: { path: options.path, user: options.user, mode: options.mode, modified_at: options.modified_at },
+      signal: options.signal,
+    });
+  }
+
+  /** Read a directory as a tar, or only what has changed in it since a snapshot. Least role: user. */
+  readArchive(
+    id: string,
+    options: CallOptions & { path?: string; user?: string; exclude?: Array<string>; since?: string } = {},
+  ): AsyncGenerator<Bytes> {
+    return this.#transport.chunks({
+      method: "GET",
+      path: `/v1/sandboxes/${segment(id)}/files/archive`,
+      query: { path: options.path, user: options.user, exclude: options.exclude, since: options.since },
+      signal: options.signal,
+    });
+  }
+
+  /** Add a tar's files to a directory, creating it and its parents. Least role: user. */
+  writeArchive(
+    id: string,
+    content: Content,
+    options: CallOptions & { path?: string; user?: string; exclude?: Array<string> } = {},
+  ): Promise<void> {
+    return this.#transport.call({
+      method: "PUT",
+      path: `/v1/sandboxes/${segment(id)}/files/archive`,
+      content,
+      query: { path: options.path, user: options.user, exclude: options.exclude },
+      signal: options.signal,
+    });
+  }
+
+  /** List what has changed in a directory since a snapshot. Least role: user. */
+  listFileChanges(
+    id: string,
+    options: CallOptions & {
+      path?: string;
+      user?: string;
+      exclude?: Array<string>;
+      since?: string;
+      cursor?: string;
+      limit?: number;
+    } = {},
+  ): Promise<types.FileChangeList> {
+    return this.#transport.call({
+      method: "GET",
+      path: `/v1/sandboxes/${segment(id)}/files/changes`,
+      query: {
+        path: options.path,
+        user: options.user,
+        exclude: options.exclude,
+        since: options.since,
+        cursor: options.cursor,
+        limit: options.limit,
+      },
       signal: options.signal,
     });
   }

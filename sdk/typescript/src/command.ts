@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 import type { API } from "./api.js";
-import { resumed, type ServerEvent } from "./events.js";
+import { acceptBinary, resumed, type ServerEvent } from "./events.js";
 import type { CallOptions, Content } from "./request.js";
 import type * as types from "./types.js";
 
@@ -64,6 +64,11 @@ class Capture {
   }
 }
 
+function bytesOf(data: unknown): Buffer {
+  if (data instanceof Uint8Array) return Buffer.from(data.buffer, data.byteOffset, data.length);
+  return Buffer.from((data as { data: string }).data, "base64");
+}
+
 /** A process in a sandbox. Iterating yields its output from where the last reader stopped, even across a cut. */
 export class Command {
   readonly id: string;
@@ -88,7 +93,8 @@ export class Command {
   #attach(signal?: AbortSignal): AsyncIterable<ServerEvent> {
     const events = this.#openEvents;
     this.#openEvents = undefined;
-    return events ?? this.#api.attachCommand(this.#sandbox, this.id, { last_event_id: this.#lastID, signal });
+    const options = { last_event_id: this.#lastID, accept: acceptBinary, signal };
+    return events ?? this.#api.attachCommand(this.#sandbox, this.id, options);
   }
 
   async *output({ signal }: CallOptions = {}): AsyncGenerator<Output> {
@@ -101,7 +107,7 @@ export class Command {
         this.exit = data as types.Exit;
       } else if (name === "stdout" || name === "stderr") {
         this.#lastID = id;
-        yield { stream: name, data: Buffer.from((data as { data: string }).data, "base64") };
+        yield { stream: name, data: bytesOf(data) };
       }
     }
   }

@@ -52,13 +52,27 @@ export class Ignore {
   readonly hasExceptions: boolean;
   readonly #lastFirst: Rule[];
 
-  constructor(text: string) {
-    const lines = text.split(/[\r\n]/).filter((line) => !line.startsWith("#") && line.trim());
-    this.#lastFirst = lines.map((line) => parseRule(line.trim())).reverse();
+  constructor(rules: string[]) {
+    this.#lastFirst = rules.map(parseRule).reverse();
     this.hasExceptions = this.#lastFirst.some((rule) => rule.wanted);
   }
 
   wants(name: string): boolean {
     return this.#lastFirst.find((rule) => rule.pattern.test(name))?.wanted ?? true;
   }
+}
+
+export function fromDockerignore(text: string): Ignore {
+  const lines = text.split(/[\r\n]/).filter((line) => !line.startsWith("#") && line.trim());
+  return new Ignore(lines.map((line) => line.trim()));
+}
+
+function atAnyDepth(pattern: string): string {
+  if (/^!?\/*$/.test(pattern)) throw new SyntaxError(`"${pattern}" is not a pattern`);
+  return /\/[^/]/.test(pattern) ? pattern : pattern.replace(/^!?/, "$&**/");
+}
+
+/** A pattern with no slash before its end matches at any depth, as in git. */
+export function excluding(patterns: string[]): Ignore {
+  return new Ignore(patterns.map(atAnyDepth));
 }

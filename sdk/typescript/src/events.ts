@@ -16,18 +16,42 @@ function field(block: string, name: string): string | undefined {
   return line?.slice(name.length + 2);
 }
 
-/** Reads Server-Sent Events as Hearth writes them. It throws an error event. */
+/** Asks for a command's output as it is. Such an event's data is a Uint8Array. */
+export const acceptBinary = "application/vnd.hearth.binary-events, text/event-stream";
+
+const newline = 10;
+
+function findBlankLine(bytes: Uint8Array): number {
+  let at = bytes.indexOf(newline);
+  while (at >= 0 && bytes[at + 1] !== newline) at = bytes.indexOf(newline, at + 1);
+  return at;
+}
+
+function joined(first: Uint8Array, second: Uint8Array): Uint8Array {
+  if (first.length === 0) return second;
+  const both = new Uint8Array(first.length + second.length);
+  both.set(first);
+  both.set(second, first.length);
+  return both;
+}
+
+/** Reads Hearth's Server-Sent Events, and its binary ones. It throws an error event. */
 export async function* parseEvents(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<ServerEvent> {
   const decoder = new TextDecoder();
-  let rest = "";
+  let rest: Uint8Array = new Uint8Array();
   for await (const chunk of chunks) {
-    const blocks = (rest + decoder.decode(chunk, { stream: true })).split("\n\n");
-    rest = blocks.pop() ?? "";
-    for (const block of blocks) {
-      const data = field(block, "data");
-      if (data === undefined) continue;
-      const event = { id: field(block, "id"), name: field(block, "event") ?? "", data: JSON.parse(data) };
-      if (event.name === "error") throw apiError(event.data as types.Error);
+    rest = joined(rest, chunk);
+    for (let blank = findBlankLine(rest); blank >= 0; blank = findBlankLine(rest)) {
+      const block = decoder.decode(rest.subarray(0, blank));
+      const end = blank + 2 + Number(field(block, "length") ?? 0);
+      if (end > rest.length) break;
+      const raw = rest.subarray(blank + 2, end);
+      rest = rest.subarray(end);
+      const name = field(block, "event");
+      if (name === undefined) continue;
+      const text = field(block, "data");
+      const event = { id: field(block, "id"), name, data: text === undefined ? raw : JSON.parse(text) };
+      if (name === "error") throw apiError(event.data as types.Error);
       yield event;
     }
   }

@@ -12,7 +12,7 @@ export interface CallOptions {
 export interface Request extends CallOptions {
   method: string;
   path: string;
-  query?: Record<string, string | number | boolean | Record<string, string> | undefined>;
+  query?: Record<string, string | number | boolean | string[] | Record<string, string> | undefined>;
   headers?: Record<string, string | undefined>;
   json?: object;
   content?: Content;
@@ -33,7 +33,9 @@ export const segment = encodeURIComponent;
 export function target({ path, query }: Request): string {
   const pairs = new URLSearchParams();
   for (const [name, value] of Object.entries(query ?? {})) {
-    if (typeof value === "object") {
+    if (Array.isArray(value)) {
+      for (const item of value) pairs.append(name, item);
+    } else if (typeof value === "object") {
       for (const pair of Object.entries(value)) pairs.append(name, pair.join("="));
     } else if (value !== undefined) {
       pairs.append(name, String(value));

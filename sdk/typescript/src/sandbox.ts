@@ -3,6 +3,7 @@ import type { Duplex } from "node:stream";
 import { type Client, defaultClient } from "./client.js";
 import { Command, type Result, type WaitOptions } from "./command.js";
 import { APIError, CommandError, ConflictError, NotFoundError } from "./errors.js";
+import { acceptBinary } from "./events.js";
 import { Files } from "./files.js";
 import type { CallOptions, Content } from "./request.js";
 import { loginShell } from "./shell.js";
@@ -102,7 +103,8 @@ export class Sandbox {
     const inline = typeof stdin === "string" && stdin.length <= maxInlineStdin;
     const streamed = inline ? undefined : stdin;
     const input = inline ? { stdin } : { open_stdin: streamed !== undefined };
-    const events = this.client.runCommandEvents(this.id, { ...commandRequest(command), ...rest, ...input }, { signal });
+    const request = { ...commandRequest(command), ...rest, ...input };
+    const events = this.client.runCommandEvents(this.id, request, { accept: acceptBinary, signal });
     const start = await events.next();
     const { id, pid } = start.value.data as types.Command;
     const running = new Command(this.client, this.id, id, pid, events);
@@ -111,7 +113,7 @@ export class Sandbox {
     return result;
   }
 
-  /** Starts a command, which runs whether or not its output is read. The last 8 MiB of that are kept. */
+  /** Starts a command, which runs whether or not its output is read. The last 16 MiB of that are kept. */
   async start(
     command: string | string[],
     options: CommandOptions & CallOptions & { open_stdin?: boolean } = {},

@@ -22,6 +22,8 @@ export interface ClientOptions {
 
 // The server pings every stream every 5 seconds.
 const eventsTimeoutMs = 60_000;
+// A reader that falls behind gets what has gathered as one piece.
+const readAheadBytes = 1 << 20;
 const loopback = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 const unsentCodes = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
 
@@ -85,6 +87,7 @@ export class Transport {
       body: json ? JSON.stringify(json) : raw,
       headersTimeout: this.#timeoutMs,
       bodyTimeout,
+      highWaterMark: readAheadBytes,
       signal: request.signal,
     });
     if (reply.statusCode >= 300) throw refusal(reply.statusCode, reply.headers, await reply.body.text());
@@ -135,7 +138,10 @@ export class Transport {
   }
 
   events(original: Request): AsyncGenerator<ServerEvent> {
-    const request = { ...original, headers: { ...original.headers, Accept: "text/event-stream" } };
+    const request = {
+      ...original,
+      headers: { ...original.headers, Accept: original.headers?.Accept ?? "text/event-stream" },
+    };
     const { signal } = request;
     const undo = signal && undoFor(request);
     return undo ? this.#undoableEvents(request, signal, undo) : parseEvents(this.chunks(request, eventsTimeoutMs));

@@ -299,10 +299,24 @@ export interface File {
   modified_at: string;
   owner: string;
   path: string;
+  /** Where a link leads in the end, unless it is broken. */
+  resolved?: string;
   size: number;
   target?: string;
   /** file, directory or symlink. */
   type: string;
+}
+
+export interface FileChange {
+  /** added, modified or deleted. */
+  kind: string;
+  path: string;
+}
+
+export interface FileChangeList {
+  changes: Array<FileChange>;
+  /** The cursor of the next page, if there is one. */
+  next?: string;
 }
 
 export interface FileList {

@@ -152,6 +152,11 @@ async function callFiles(id) {
   assert.equal((await api.moveFile(id, { path: "/tmp/d/a", to: "/tmp/d/b" })).path, "/tmp/d/b");
   assert.match((await api.statFile(id, { path: "/tmp/d/b" })).mode, /640$/);
   assert.equal(await text(api.readFile(id, { path: "/tmp/d/b" })), "text");
+  const saved = await api.createSnapshot(id);
+  await api.writeArchive(id, api.readArchive(id, { path: "/tmp/d", exclude: ["x", "y"] }), { path: "/tmp/e" });
+  const { changes } = await api.listFileChanges(id, { path: "/tmp/e", since: saved.id });
+  assert.deepEqual(changes, [{ path: "/tmp/e/b", kind: "added" }]);
+  await api.deleteSnapshot(saved.id);
   await api.removeFile(id, { path: "/tmp/d/b" });
   assert.deepEqual((await api.listFiles(id, { path: "/tmp/d", depth: 1 })).files, []);
 }

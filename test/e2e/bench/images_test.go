@@ -44,7 +44,8 @@ func filesOfBase(t *testing.T, n *Node) (all []TarEntry) {
 	var walk func(dir *layers.File)
 	walk = func(dir *layers.File) {
 		for _, file := range Must(dir.ReadDir())(t) {
-			all = append(all, TarEntry{file.Header, string(Must(io.ReadAll(Must(file.Open())(t)))(t))})
+			content := Must(io.ReadAll(Must(file.Open())(t)))(t)
+			all = append(all, TarEntry{Header: file.Header, Content: string(content)})
 			walk(file)
 		}
 	}

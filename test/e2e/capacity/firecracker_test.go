@@ -84,7 +84,8 @@ func TestFirecrackerRestoresCheaply(t *testing.T) {
 		require.NoError(t, unix.Fadvise(int(memory.Fd()), 0, 0, unix.FADV_DONTNEED))
 		faults, read := KernelCounter(t, "/proc/vmstat", "pgmajfault"), KernelCounter(t, "/proc/vmstat", "pgpgin")
 		b := NewBox(t)
-		faults, read = KernelCounter(t, "/proc/vmstat", "pgmajfault")-faults, KernelCounter(t, "/proc/vmstat", "pgpgin")-read
+		faults = KernelCounter(t, "/proc/vmstat", "pgmajfault") - faults
+		read = KernelCounter(t, "/proc/vmstat", "pgpgin") - read
 		t.Logf("a create from a snapshot that has left the page cache, %s: %d major faults, %d KiB read",
 			how, faults, read)
 		assert.Greater(t, read, 1024, "it was read again")

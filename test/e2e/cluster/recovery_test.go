@@ -64,7 +64,7 @@ func TestSandboxesOutliveTheDaemon(t *testing.T) {
 			Shared.RequireCountedUseIsReal(t)
 
 			Crash(t, b.ID)
-			Eventually(t, "the death of an adopted sandbox is noticed", func() bool { return b.CurrentState() == "lost" })
+			Eventually(t, "an adopted sandbox's death is noticed", func() bool { return b.CurrentState() == "lost" })
 		})
 	}
 }

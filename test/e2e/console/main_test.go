@@ -4,12 +4,9 @@
 package console
 
 import (
-	"context"
 	"testing"
 
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
-
-var ctx = context.Background()
 
 func TestMain(m *testing.M) { Main(m) }

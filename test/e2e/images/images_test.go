@@ -99,7 +99,9 @@ func TestSandboxesStartFromImagesThatShareLayers(t *testing.T) {
 func TestAnImageOfAHundredLayers(t *testing.T) {
 	layers := [][]TarEntry{Busybox(t)}
 	for i := 1; i < 100; i++ {
-		entries := []TarEntry{TarFile(fmt.Sprint("all/", i), fmt.Sprint(i), 0o644), TarFile("last", fmt.Sprint(i), 0o644)}
+		entries := []TarEntry{
+			TarFile(fmt.Sprint("all/", i), fmt.Sprint(i), 0o644), TarFile("last", fmt.Sprint(i), 0o644),
+		}
 		if i%7 == 0 { // more large layers than a microVM has drives for
 			content := strings.Repeat(fmt.Sprintf("%08d", i), 1<<17)
 			entries = append(entries, TarFile(fmt.Sprint("large/", i), content, 0o644))

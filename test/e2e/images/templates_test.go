@@ -31,7 +31,8 @@ func TestImageFromARegistry(t *testing.T) {
 	img := Image(t, v1.Config{Env: []string{"FROM_IMAGE=a=b"}, User: "app", WorkingDir: "/app"},
 		append(Busybox(t),
 			TarFile("gone", "", 0o644), TarFile("dir/old", "", 0o644), TarFile("dir/deep/old", "", 0o644),
-			TarFile("data", "linked", 0o644), TarLink(tar.TypeLink, "alias", "data"), TarFile("secret", "root only", 0o600),
+			TarFile("data", "linked", 0o644), TarLink(tar.TypeLink, "alias", "data"),
+			TarFile("secret", "root only", 0o600),
 			TarLink(tar.TypeSymlink, "escape", outside), TarFile(outside+"/.keep", "", 0o644),
 		),
 		[]TarEntry{

@@ -70,7 +70,8 @@ func TestEgressHolds(t *testing.T) {
 	usual := Allowing("good.cdn.test")
 
 	row("1 forged mapping", usual, func(t *testing.T, b Box) {
-		assert.Equal(t, GoodReply+GoodReply, b.AsRoot("cp /etc/hosts /tmp/hosts; echo "+OtherIP+` good.cdn.test >> /etc/hosts
+		assert.Equal(t, GoodReply+GoodReply, b.AsRoot(`cp /etc/hosts /tmp/hosts
+			echo `+OtherIP+` good.cdn.test >> /etc/hosts
 			curl -sS https://good.cdn.test http://good.cdn.test; cat /tmp/hosts > /etc/hosts`))
 		assert.Empty(t, other.Drain())
 	})
@@ -281,6 +282,7 @@ func TestOtherTCPNeedsItsPortAndSurvivesARestart(t *testing.T) {
 	assert.NotContains(t, talk("23"), "SSH")
 
 	require.NoError(t, Shared.Delete(ctx, b.ID))
-	assert.Regexp(t, `tcp +denied +git.cdn.test:23 +this is neither HTTP nor TLS`, Shared.RunCLI(t, "egress", "log", b.ID))
+	assert.Regexp(t, `tcp +denied +git.cdn.test:23 +this is neither HTTP nor TLS`,
+		Shared.RunCLI(t, "egress", "log", b.ID))
 	assert.Positive(t, Shared.Metric(t, `hearth_egress_decisions_total{kind="tcp",outcome="denied"}`))
 }

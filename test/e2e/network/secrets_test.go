@@ -76,7 +76,8 @@ func TestCredentialsStayOutsideTheGuest(t *testing.T) {
 	})
 	t.Run("the value is nowhere", func(t *testing.T) {
 		b := b.With(t)
-		assert.NotContains(t, b.AsRoot("cat /proc/*/environ /etc/* /home/user/.[a-z]* 2>/dev/null | tr -d '\\0'"), value)
+		inside := b.AsRoot("cat /proc/*/environ /etc/* /home/user/.[a-z]* 2>/dev/null | tr -d '\\0'")
+		assert.NotContains(t, inside, value)
 		one := "/v1/sandboxes/" + b.ID
 		for _, path := range []string{"/v1/secrets", one, one + "/network/log", "/metrics"} {
 			status, _, body := Shared.Raw(t, "GET", path, "")

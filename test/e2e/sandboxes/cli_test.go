@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/bench/everyday"
 	"github.com/hearth-sandbox/hearth/client"
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
@@ -106,6 +107,22 @@ func TestBenchReportsEveryRow(t *testing.T) {
 		assert.True(t, row.P50 > 0 && row.N > 0 && row.Errors == 0, "%s: %s", name, report[name])
 	}
 	assert.Equal(t, 2, Must(Shared.Pool(ctx, "base", client.Size{}))(t).Min, "the pool is put back")
+}
+
+func TestBenchTimesEverydayWork(t *testing.T) {
+	var report struct{ Everyday everyday.Report }
+	out := Shared.RunCLI(t, "bench", "--json", "--suites=everyday", "--samples=1", "--scale=0.005",
+		"--only", "^(run|exec|upload|download|std|port|list|untar|grep).*/small/|^(changes/small|upload_dir/large)/cli")
+	require.NoError(t, json.Unmarshal([]byte(out), &report))
+	rows := report.Everyday.Rows
+	assert.Greater(t, len(rows), 30)
+	for i, row := range rows {
+		assert.Empty(t, row.Error, row.Name())
+		assert.Positive(t, row.Gap, row.Name())
+		assert.LessOrEqual(t, row.Gap, rows[max(i-1, 0)].Gap)
+	}
+	assert.Contains(t, report.Everyday.NotRun, "docker")
+	assert.Empty(t, Must(Shared.Volumes(ctx))(t).Volumes)
 }
 
 func TestBenchReportsTheWholeSizeOfASnapshot(t *testing.T) {

@@ -137,7 +137,7 @@ func TestAUsersOwnProgramsAreOnThePath(t *testing.T) {
 }
 
 func TestAMissingWorkingDirectoryIsMadeWhereDockerMakesIt(t *testing.T) {
-	assert.Equal(t, "/work/space\n", Shared.RunCLI(t, "run", "-w", "/work/space", "--", "sh", "-c", "touch file && pwd"))
+	assert.Equal(t, "/work/space\n", Shared.RunCLI(t, "run", "-w", "/work/space", "--", "sh", "-c", "touch f && pwd"))
 	_, stderr, _ := Capture(t, Shared.CLI("run", "-w", "/etc/passwd", "--", "pwd"))
 	assert.Contains(t, stderr, "/etc/passwd is not a folder")
 

@@ -46,7 +46,8 @@ func watchers(b Box, method, body string) (int, string) {
 	var connected struct{ EnvdAccessToken string }
 	_, _, reply := b.Node.Raw(b.T, "POST", "/sandboxes/"+b.ID+"/connect", "{}", "X-API-Key", b.Node.APIKey)
 	require.NoError(b.T, json.Unmarshal([]byte(reply), &connected))
-	status, _, reply := b.Node.Raw(b.T, "POST", "/filesystem.Filesystem/"+method, body, "Content-Type", "application/json",
+	status, _, reply := b.Node.Raw(b.T, "POST", "/filesystem.Filesystem/"+method, body,
+		"Content-Type", "application/json",
 		"Authorization", "", "E2b-Sandbox-Id", b.ID, "X-Access-Token", connected.EnvdAccessToken)
 	return status, reply
 }

@@ -37,6 +37,9 @@ PUT /v1/sandboxes/{id}/files?path=a 403 404
 GET /v1/sandboxes/{id}/files?path=a 403 404
 DELETE /v1/sandboxes/{id}/files?path=a 403 404
 GET /v1/sandboxes/{id}/files/list?path=a 403 404
+PUT /v1/sandboxes/{id}/files/archive?path=a 403 404
+GET /v1/sandboxes/{id}/files/archive?path=a 403 404
+GET /v1/sandboxes/{id}/files/changes?path=a&since=b 403 404
 GET /v1/sandboxes/{id}/files/stat?path=a 403 404
 POST /v1/sandboxes/{id}/files/mkdir?path=a 403 404
 POST /v1/sandboxes/{id}/files/move?path=a&to=b 403 404

@@ -1,13 +1,11 @@
 """Packs a build's context as `hearth template build` does."""
 
 import codecs
-import os
-import posixpath
-import tarfile
 from pathlib import Path
 from typing import IO
 
-from ._dockerignore import Ignore
+from ._dockerignore import Ignore, from_dockerignore
+from ._pack import archive
 from .errors import HearthError
 
 
@@ -41,26 +39,11 @@ def _ignore_for(context: Path, dockerfile: Path | None) -> Ignore:
     own = [Path(f"{dockerfile}.dockerignore")] if dockerfile else []
     file = next(filter(Path.exists, [*own, context / ".dockerignore"]), None)
     try:
-        return Ignore(_read_text(file) if file else "")
+        return from_dockerignore(_read_text(file) if file else "")
     except ValueError as error:
         raise HearthError(f"{file}: {error}") from error
 
 
 def pack(context: Path, dockerfile: Path | None, into: IO[bytes]) -> None:
-    ignore = _ignore_for(context, dockerfile)
-
-    def add(folder: str) -> None:
-        for entry in sorted(os.scandir(context / folder), key=lambda entry: entry.name):
-            name = posixpath.join(folder, entry.name)
-            wanted = ignore.wants(name)
-            if wanted:
-                archive.add(entry.path, name, recursive=False)
-            if not entry.is_dir(follow_symlinks=False):
-                continue
-            # With an exception, something below an ignored folder may yet be wanted.
-            if wanted or (ignore.has_exceptions and os.access(entry.path, os.R_OK)):
-                add(name)
-
-    with tarfile.open(fileobj=into, mode="w") as archive:
-        add("")
+    into.writelines(archive(context, _ignore_for(context, dockerfile)))
     into.seek(0)

@@ -83,19 +83,33 @@ class ServerEvent(NamedTuple):
     data: Any
 
 
+ACCEPT_BINARY = "application/vnd.hearth.binary-events, text/event-stream"
+
+
 class EventParser:
-    """Reads Server-Sent Events as Hearth writes them. It raises an error event."""
+    """Reads Hearth's Server-Sent Events, and its binary ones, whose data is bytes. It raises an error event."""
 
     def __init__(self) -> None:
         self._rest = b""
 
     def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
-        *blocks, self._rest = (self._rest + chunk).split(b"\n\n")
-        for block in blocks:
-            fields = {name: value for name, _, value in (line.partition(b": ") for line in block.split(b"\n"))}
-            if b"data" not in fields:
-                continue
-            event = ServerEvent(fields.get(b"id", b"").decode(), fields[b"event"].decode(), json.loads(fields[b"data"]))
-            if event.name == "error":
-                raise api_error(event.data)
-            yield event
+        text = self._rest + chunk
+        start = 0
+        while (blank := text.find(b"\n\n", start)) >= 0:
+            lines = text[start:blank].split(b"\n")
+            fields = {name: value for name, _, value in (line.partition(b": ") for line in lines)}
+            end = blank + 2 + int(fields.get(b"length", 0))
+            if end > len(text):
+                break
+            start = end
+            if b"event" in fields:
+                yield _event(fields, text[blank + 2 : end])
+        self._rest = text[start:]
+
+
+def _event(fields: dict[bytes, bytes], raw: bytes) -> ServerEvent:
+    data = raw if b"length" in fields else json.loads(fields[b"data"])
+    event = ServerEvent(fields.get(b"id", b"").decode(), fields[b"event"].decode(), data)
+    if event.name == "error":
+        raise api_error(event.data)
+    return event

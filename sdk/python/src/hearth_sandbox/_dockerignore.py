@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 
 _TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]])+\]|.")
 _WILDCARDS = {"**/": "(.*/)?", "**": "(.*/)?", "*": "[^/]*", "?": "[^/]"}
@@ -32,12 +33,9 @@ def _compile(rule: str) -> re.Pattern[str]:
 class Ignore:
     """The last pattern that matches a name, or a folder above it, decides. A bad pattern is a ValueError."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, rules: Iterable[str]) -> None:
         self._rules: list[tuple[re.Pattern[str], bool]] = []
-        for line in re.split(r"[\r\n]", text):
-            rule = line.strip()
-            if line.startswith("#") or not rule:
-                continue
+        for rule in rules:
             try:
                 self._rules.append((_compile(rule), rule.startswith("!")))
             except re.error as error:
@@ -46,3 +44,20 @@ class Ignore:
 
     def wants(self, name: str) -> bool:
         return next((wanted for rule, wanted in reversed(self._rules) if rule.fullmatch(name)), True)
+
+
+def from_dockerignore(text: str) -> Ignore:
+    lines = re.split(r"[\r\n]", text)
+    return Ignore(line.strip() for line in lines if line.strip() and not line.startswith("#"))
+
+
+def _at_any_depth(pattern: str) -> str:
+    text = pattern.removeprefix("!")
+    if not text.strip("/"):
+        raise ValueError(f"{pattern!r} is not a pattern")
+    return pattern if "/" in text.rstrip("/") else f"{pattern.removesuffix(text)}**/{text}"
+
+
+def excluding(patterns: Iterable[str]) -> Ignore:
+    """A pattern with no slash before its end matches at any depth, as in git."""
+    return Ignore(map(_at_any_depth, patterns))

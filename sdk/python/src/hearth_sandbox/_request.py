@@ -11,9 +11,9 @@ from urllib.parse import quote, urlencode
 
 from .errors import APIError, HearthError, TransportError
 
-Content = bytes | str | IO[bytes]
+Content = bytes | str | IO[bytes] | Iterator[bytes]
 
-CHUNK_SIZE = 256 << 10
+CHUNK_SIZE = 1 << 20
 MAX_DELAY = 30.0
 
 
@@ -33,6 +33,8 @@ def _query_pairs(query: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     for name, value in query.items():
         if isinstance(value, Mapping):
             yield from ((name, f"{key}={item}") for key, item in value.items())
+        elif isinstance(value, list):
+            yield from ((name, item) for item in value)
         elif value is not None:
             yield name, _text(value) if isinstance(value, datetime) else value
 

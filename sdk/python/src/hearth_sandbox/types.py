@@ -327,10 +327,26 @@ class File:
     modified_at: datetime
     owner: str = ""
     path: str = ""
+    resolved: str = ""
+    """Where a link leads in the end, unless it is broken."""
     size: int = 0
     target: str = ""
     type: str = ""
     """file, directory or symlink."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange:
+    kind: str = ""
+    """added, modified or deleted."""
+    path: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChangeList:
+    changes: list[FileChange] = field(default_factory=list)
+    next: str = ""
+    """The cursor of the next page, if there is one."""
 
 
 @dataclass(frozen=True, kw_only=True)

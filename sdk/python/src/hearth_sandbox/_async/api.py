@@ -340,18 +340,24 @@ class AsyncAPI:
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/commands", json=body)),
         )
 
-    def run_command_events(self, id: str, /, **body: Unpack[types.CommandRequest]) -> AsyncStream[ServerEvent]:
+    def run_command_events(
+        self, id: str, /, *, accept: str | None = None, **body: Unpack[types.CommandRequest]
+    ) -> AsyncStream[ServerEvent]:
         """Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
         error. Least role: user."""
-        return self._transport.events(Request("POST", f"/v1/sandboxes/{segment(id)}/commands", json=body))
+        return self._transport.events(
+            Request("POST", f"/v1/sandboxes/{segment(id)}/commands", headers={"Accept": accept}, json=body)
+        )
 
-    def attach_command(self, id: str, command: str, /, *, last_event_id: str | None = None) -> AsyncStream[ServerEvent]:
+    def attach_command(
+        self, id: str, command: str, /, *, last_event_id: str | None = None, accept: str | None = None
+    ) -> AsyncStream[ServerEvent]:
         """Stream a command's events. Least role: user."""
         return self._transport.events(
             Request(
                 "GET",
                 f"/v1/sandboxes/{segment(id)}/commands/{segment(command)}/events",
-                headers={"Last-Event-ID": last_event_id},
+                headers={"Last-Event-ID": last_event_id, "Accept": accept},
             )
         )
 
@@ -391,7 +397,15 @@ class AsyncAPI:
         )
 
     async def write_file(
-        self, id: str, /, content: Content, *, path: str | None = None, user: str | None = None, mode: str | None = None
+        self,
+        id: str,
+        /,
+        content: Content,
+        *,
+        path: str | None = None,
+        user: str | None = None,
+        mode: str | None = None,
+        modified_at: str | None = None,
     ) -> types.File:
         """Write a file, creating its parents. Least role: user."""
         return decode(
@@ -400,8 +414,78 @@ class AsyncAPI:
                 Request(
                     "PUT",
                     f"/v1/sandboxes/{segment(id)}/files",
-                    query={"path": path, "user": user, "mode": mode},
+                    query={"path": path, "user": user, "mode": mode, "modified_at": modified_at},
                     content=content,
+                )
+            ),
+        )
+
+    def read_archive(
+        self,
+        id: str,
+        /,
+        *,
+        path: str | None = None,
+        user: str | None = None,
+        exclude: list[str] | None = None,
+        since: str | None = None,
+    ) -> AsyncStream[bytes]:
+        """Read a directory as a tar, or only what has changed in it since a snapshot. Least role: user."""
+        return self._transport.chunks(
+            Request(
+                "GET",
+                f"/v1/sandboxes/{segment(id)}/files/archive",
+                query={"path": path, "user": user, "exclude": exclude, "since": since},
+            )
+        )
+
+    async def write_archive(
+        self,
+        id: str,
+        /,
+        content: Content,
+        *,
+        path: str | None = None,
+        user: str | None = None,
+        exclude: list[str] | None = None,
+    ) -> None:
+        """Add a tar's files to a directory, creating it and its parents. Least role: user."""
+        await self._transport.call(
+            Request(
+                "PUT",
+                f"/v1/sandboxes/{segment(id)}/files/archive",
+                query={"path": path, "user": user, "exclude": exclude},
+                content=content,
+            )
+        )
+
+    async def list_file_changes(
+        self,
+        id: str,
+        /,
+        *,
+        path: str | None = None,
+        user: str | None = None,
+        exclude: list[str] | None = None,
+        since: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> types.FileChangeList:
+        """List what has changed in a directory since a snapshot. Least role: user."""
+        return decode(
+            types.FileChangeList,
+            await self._transport.call(
+                Request(
+                    "GET",
+                    f"/v1/sandboxes/{segment(id)}/files/changes",
+                    query={
+                        "path": path,
+                        "user": user,
+                        "exclude": exclude,
+                        "since": since,
+                        "cursor": cursor,
+                        "limit": limit,
+                    },
                 )
             ),
         )

@@ -74,13 +74,14 @@ def _translated() -> Iterator[None]:
         raise TransportError(f"the connection to Hearth failed: {error}", sent=not unsent) from error
 
 
-async def _read_in_chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+async def _read_in_chunks(source: IO[bytes] | Iterator[bytes]) -> AsyncIterator[bytes]:
     """aiohttp would close a file that it was given."""
-    while chunk := await asyncio.to_thread(file.read, CHUNK_SIZE):
+    chunks = iter(lambda: source.read(CHUNK_SIZE), b"") if hasattr(source, "read") else filter(None, source)
+    while chunk := await asyncio.to_thread(next, chunks, b""):
         yield chunk
 
 
-def _payload(body: bytes | IO[bytes] | None) -> object:
+def _payload(body: bytes | IO[bytes] | Iterator[bytes] | None) -> object:
     """aiohttp would write large bytes in one piece, and hold up the loop."""
     if isinstance(body, bytes):
         return io.BytesIO(body) if len(body) > CHUNK_SIZE else body
@@ -119,7 +120,10 @@ class AsyncHTTP:
         if loop not in self._sessions:
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60, ssl=self._config.tls or True)
             session = aiohttp.ClientSession(
-                connector=connector, headers=self._config.headers, cookie_jar=aiohttp.DummyCookieJar()
+                connector=connector,
+                headers=self._config.headers,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                read_bufsize=CHUNK_SIZE // 2,
             )
             keeper = self._keep(loop, session)
             self._sessions[loop] = session, keeper

@@ -4,7 +4,7 @@ import base64
 from contextlib import aclosing
 
 from .. import types
-from .._decode import ServerEvent, decode
+from .._decode import ACCEPT_BINARY, ServerEvent, decode
 from .._output import MAX_OUTPUT, Capture, OnText, Output, Result, result
 from .._request import Content
 from .api import AsyncAPI
@@ -30,7 +30,9 @@ class AsyncCommand:
 
     def _attach(self) -> AsyncStream[ServerEvent]:
         events, self._open_events = self._open_events, None
-        return events or self._api.attach_command(self._sandbox, self.id, last_event_id=self._last_id)
+        return events or self._api.attach_command(
+            self._sandbox, self.id, last_event_id=self._last_id, accept=ACCEPT_BINARY
+        )
 
     async def __aiter__(self) -> AsyncStream[Output]:
         async with aclosing(resumed(self._attach, "exit")) as events:
@@ -42,7 +44,7 @@ class AsyncCommand:
                     self.exit = decode(types.Exit, event.data)
                 elif event.name in ("stdout", "stderr"):
                     self._last_id = event.id
-                    data = base64.b64decode(event.data["data"])
+                    data = event.data if isinstance(event.data, bytes) else base64.b64decode(event.data["data"])
                     yield Output("stderr" if event.name == "stderr" else "stdout", data)
 
     async def wait(

@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from typing import Self, TypedDict, TypeVar, Unpack, cast
 
 from .. import types
+from .._decode import ACCEPT_BINARY
 from .._output import MAX_OUTPUT, OnText, Result
 from .._request import Content
 from ..errors import APIError, CommandError, ConflictError, HearthError, NotFoundError
@@ -129,7 +130,7 @@ class AsyncSandbox:
             request["stdin"] = stdin
             stdin = None
         request["open_stdin"] = stdin is not None
-        async with aclosing(self.client.run_command_events(self.id, **request)) as events:
+        async with aclosing(self.client.run_command_events(self.id, accept=ACCEPT_BINARY, **request)) as events:
             start = await anext(events)
             process = AsyncCommand(self.client, self.id, start.data["id"], start.data["pid"], events)
             try:
@@ -144,7 +145,7 @@ class AsyncSandbox:
     async def start(
         self, command: str | Sequence[str], *, open_stdin: bool = False, **options: Unpack[CommandOptions]
     ) -> AsyncCommand:
-        """Starts a command, which runs whether or not its output is read. The last 8 MiB of that are kept."""
+        """Starts a command, which runs whether or not its output is read. The last 16 MiB of that are kept."""
         request = _command_request(command, options)
         request["background"] = True
         request["open_stdin"] = open_stdin

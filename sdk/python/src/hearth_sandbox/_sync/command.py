@@ -5,7 +5,7 @@ import base64
 from contextlib import closing
 
 from .. import types
-from .._decode import ServerEvent, decode
+from .._decode import ACCEPT_BINARY, ServerEvent, decode
 from .._output import MAX_OUTPUT, Capture, OnText, Output, Result, result
 from .._request import Content
 from .api import API
@@ -31,7 +31,9 @@ class Command:
 
     def _attach(self) -> Stream[ServerEvent]:
         events, self._open_events = self._open_events, None
-        return events or self._api.attach_command(self._sandbox, self.id, last_event_id=self._last_id)
+        return events or self._api.attach_command(
+            self._sandbox, self.id, last_event_id=self._last_id, accept=ACCEPT_BINARY
+        )
 
     def __iter__(self) -> Stream[Output]:
         with closing(resumed(self._attach, "exit")) as events:
@@ -43,7 +45,7 @@ class Command:
                     self.exit = decode(types.Exit, event.data)
                 elif event.name in ("stdout", "stderr"):
                     self._last_id = event.id
-                    data = base64.b64decode(event.data["data"])
+                    data = event.data if isinstance(event.data, bytes) else base64.b64decode(event.data["data"])
                     yield Output("stderr" if event.name == "stderr" else "stdout", data)
 
     def wait(

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from typing import Self, TypedDict, TypeVar, Unpack, cast
 
 from .. import types
+from .._decode import ACCEPT_BINARY
 from .._output import MAX_OUTPUT, OnText, Result
 from .._request import Content
 from ..errors import APIError, CommandError, ConflictError, HearthError, NotFoundError
@@ -130,7 +131,7 @@ class Sandbox:
             request["stdin"] = stdin
             stdin = None
         request["open_stdin"] = stdin is not None
-        with closing(self.client.run_command_events(self.id, **request)) as events:
+        with closing(self.client.run_command_events(self.id, accept=ACCEPT_BINARY, **request)) as events:
             start = next(events)
             process = Command(self.client, self.id, start.data["id"], start.data["pid"], events)
             try:
@@ -145,7 +146,7 @@ class Sandbox:
     def start(
         self, command: str | Sequence[str], *, open_stdin: bool = False, **options: Unpack[CommandOptions]
     ) -> Command:
-        """Starts a command, which runs whether or not its output is read. The last 8 MiB of that are kept."""
+        """Starts a command, which runs whether or not its output is read. The last 16 MiB of that are kept."""
         request = _command_request(command, options)
         request["background"] = True
         request["open_stdin"] = open_stdin

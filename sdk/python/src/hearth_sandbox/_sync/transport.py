@@ -80,7 +80,7 @@ class Transport:
         return self._stream(request, self._timeout)
 
     def events(self, request: Request) -> Stream[ServerEvent]:
-        request.headers["Accept"] = "text/event-stream"
+        request.headers.setdefault("Accept", "text/event-stream")
         undo = undo_for(request)
         return self._undoable_events(request, undo) if undo else self._events(request)
 

@@ -165,6 +165,7 @@ bench-report: setup build
 lint: console/node_modules/.package-lock.json
 	scripts/setup go linters sdks
 	$(GO) --run golangci-lint run
+	! $(GO) --run gofmt -l tools/gvisor | grep .
 	shellcheck -x $$(git grep -lE '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.txtar')
 	bin/linters/bin/ruff check --no-cache
 	PYTHONPATH=bin/linters:bin/python-libraries python3 -m mypy
@@ -175,6 +176,11 @@ lint: console/node_modules/.package-lock.json
 
 bench: setup build
 	$(AS_ROOT) scripts/bench $(BENCH_FLAGS)
+
+.PHONY: bench-everyday
+bench-everyday: install-sdks
+	scripts/setup sdks docker
+	$(AS_ROOT) scripts/bench-everyday $(BENCH_FLAGS)
 
 bench-database: build
 	CGO_ENABLED=0 $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -trimpath -tags bench -p 1 -count=1 -v \

@@ -42,6 +42,10 @@ type Options struct {
 	URL, Key string
 	// Origin, if set, is a folder from PrepareOrigin, and adds the egress rows.
 	Origin string
+	// Seed, Scale and Only are the everyday suite's. A Seed of zero picks one.
+	Seed  uint64
+	Scale float64
+	Only  string
 	// Progress, if set, is told of each step.
 	Progress func(step string)
 }
@@ -84,6 +88,7 @@ var suites = []struct {
 	{"e2b", []step{(*run).throughE2B}},
 	{"programs", []step{(*run).programs}},
 	{"egress", []step{(*run).egress}},
+	{"everyday", []step{(*run).everyday}},
 	{"lifecycle", []step{(*run).lifecycle}},
 	{"burst", []step{(*run).largeBurst}},
 	{"idle", []step{(*run).idle}},

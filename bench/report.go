@@ -11,6 +11,8 @@ import (
 	"sync"
 	"text/tabwriter"
 	"time"
+
+	"github.com/hearth-sandbox/hearth/bench/everyday"
 )
 
 // Row summarizes one measure. N counts the successes; every other attempt is in Errors.
@@ -36,9 +38,10 @@ type Report struct {
 	HitRate float64      `json:"hit_rate"`
 	Sweep   []SweepPoint `json:"sweep,omitempty"`
 	// Figures are the results that are not times. Each name ends with its unit.
-	Figures map[string]float64 `json:"figures"`
-	Targets []Target           `json:"targets,omitempty"`
-	Rows    []Row              `json:"-"`
+	Figures  map[string]float64 `json:"figures"`
+	Targets  []Target           `json:"targets,omitempty"`
+	Everyday *everyday.Report   `json:"everyday,omitempty"`
+	Rows     []Row              `json:"-"`
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -72,6 +75,9 @@ func (r *Report) Print(w io.Writer) {
 	}
 	_ = table.Flush()
 	fmt.Fprintln(w)
+	if r.Everyday != nil {
+		r.Everyday.Print(w)
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Figures)) {
 		fmt.Fprintf(w, "%s: %.2f\n", name, r.Figures[name])
 	}

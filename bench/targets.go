@@ -93,5 +93,6 @@ func (r *Report) judge() []Target {
 		noGrowth("rss_mib"),
 		noGrowth("disk_mib"),
 	}
+	targets = append(targets, everydayTargets(r.Everyday)...)
 	return slices.DeleteFunc(targets, func(t Target) bool { return math.IsNaN(t.Value) || math.IsInf(t.Value, 0) })
 }

@@ -38,6 +38,9 @@ func benchCommand() *cobra.Command {
 	f.StringSliceVar(&o.Suites, "suites", []string{"core"}, "all, or some of: "+strings.Join(bench.Suites(), ", "))
 	f.IntVar(&o.Burst, "burst", 100, "sandboxes in the burst and idle suites")
 	f.DurationVar(&o.Soak, "soak", 15*time.Minute, "length of the soak suite")
+	f.Uint64Var(&o.Seed, "seed", 0, "what the everyday suite makes its inputs from (default: a new one)")
+	f.Float64Var(&o.Scale, "scale", 1, "multiplies the everyday suite's large inputs, of 256 MiB and 1,900 files")
+	f.StringVar(&o.Only, "only", "", "an expression that chooses the everyday suite's rows, such as 'upload.*/cli'")
 	html := f.String("html", "", "also save a report with charts to this file")
 	chart := f.String("chart", "", "also save its first chart to this SVG file")
 	compare := f.String("compare", "",

@@ -36,6 +36,9 @@ linters:
         - {name: var-naming}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # These are test helpers, which are exported only so that each suite can import them.
+      - {path: ^test/harness/, linters: [revive], text: should have comment}
 formatters:
   enable: [gofmt, goimports]
   settings:

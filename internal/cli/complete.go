@@ -31,7 +31,7 @@ var completions = map[string][]lister{
 	"image rm": {imageNames}, "secret rm": {secretNames}, "key revoke": {keyIDs},
 	"tenant set": {tenantPaths}, "tenant rm": {tenantPaths}, "host drain": {hostIDs}, "host undrain": {hostIDs},
 	"host revoke": {hostIDs}, "logs": {sandboxIDs}, "stats": {sandboxIDs}, "preview": {sandboxIDs, nil},
-	"host close": {hostIDs}, "kit register": {kitNames}, "kit retire": {kitNames},
+	"host close": {hostIDs}, "diff": {sandboxFolders}, "kit register": {kitNames}, "kit retire": {kitNames},
 	"webhook rm": {webhookIDs}, "webhook deliveries": {webhookIDs}, "webhook retry": {webhookIDs, nil},
 }
 
@@ -178,4 +178,13 @@ func hostIDs(ctx context.Context, c *client.Client) ([]string, error) {
 		return nil, err
 	}
 	return namesOf(list.Hosts, func(h client.Host) string { return h.ID }), nil
+}
+
+// sandboxFolders offers each sandbox's home.
+func sandboxFolders(ctx context.Context, c *client.Client) ([]string, error) {
+	ids, err := sandboxIDs(ctx, c)
+	for i := range ids {
+		ids[i] += ":"
+	}
+	return ids, err
 }

@@ -230,6 +230,8 @@ func (p *Placer) place(ctx context.Context, req *request) (_ *model.Sandbox, res
 			return nil, "", fault.New(apitype.CodeLimitExceeded, "%s", r.Detail)
 		case r.Outcome == store.Gone:
 			return nil, "", fault.New(apitype.CodeNotFound, "%s", r.Detail)
+		case r.Outcome == store.StaysSuspended:
+			return nil, "", fault.New(apitype.CodeNotRunning, "sandbox %s is suspended", claim.Resume)
 		case r.Outcome == store.VolumeAway:
 			return nil, "", fault.New(apitype.CodeConflict, "%s", r.Detail)
 		case r.Outcome == store.BuildGone:

@@ -25,6 +25,8 @@ const (
 	Full Outcome = "full"
 	// Gone means that its tenant or one of its volumes has been deleted, as Detail says.
 	Gone Outcome = "gone"
+	// StaysSuspended means that the sandbox to wake is no longer displaced.
+	StaysSuspended Outcome = "stays_suspended"
 	// VolumeAway means that no host can be given its volumes, as Detail says.
 	VolumeAway Outcome = "volume_away"
 	// BuildGone means that what it was to start from has been deleted.

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
+	"github.com/hearth-sandbox/hearth/store"
 )
 
 func (c cluster) suspendFor(id string, generation int, reason lifecycle.Reason) {
@@ -84,4 +85,21 @@ func TestADisplacedSandboxKeepsItsDeadlineAndOutlastsARefusedResume(t *testing.T
 	require.NoError(t, err)
 	c.suspendFor(id, 3, lifecycle.Idle)
 	assert.False(t, c.reread(id).IsDisplaced())
+}
+
+func TestAWakeGivesWayToAnOwnerWhoHasSuspendedMeanwhile(t *testing.T) {
+	c := newCluster(t)
+	for kept, want := range map[bool]lifecycle.State{false: lifecycle.Resuming, true: lifecycle.Suspended} {
+		id := c.addSandbox(lifecycle.Running)
+		c.suspendFor(id, 1, lifecycle.MemoryPressure)
+		wake := newClaim()
+		wake.Resume, wake.Sandbox.Options.Displaced = id, lifecycle.Running
+		if kept {
+			require.NoError(t, c.KeepSuspended(t.Context(), id))
+		}
+		results, err := c.Claim(t.Context(), []model.Claim{wake})
+		require.NoError(t, err)
+		assert.Equal(t, kept, results[0].Outcome == store.StaysSuspended)
+		assert.Equal(t, want, c.reread(id).State)
+	}
 }

@@ -1,6 +1,7 @@
 -- Gives a suspended sandbox a host, or says why not, as assign_create does. It keeps its timeout if new_timeout is
 -- null. It takes the ticket of wanted, and also its size if it is still suspended to the snapshot resize_from.
 -- A move is Hearth's own doing: no limit refuses it, and it keeps its deadline.
+-- If wanted is displaced, the caller may wake only a sandbox that still is.
 CREATE OR REPLACE FUNCTION assign_resume(target text, wanted sandboxes, who jsonb, new_timeout interval,
     new_start_timeout interval, flexible boolean, boot boolean, avoid_host text, resize_from text, moving boolean,
     OUT outcome text, OUT detail text, OUT sandbox sandboxes)
@@ -13,6 +14,10 @@ BEGIN
     IF s.state <> 'suspended' THEN
         outcome := 'repeat';
         sandbox := s;
+        RETURN;
+    END IF;
+    IF wanted.options ? 'displaced' AND NOT s.options ? 'displaced' THEN
+        outcome := 'stays_suspended';
         RETURN;
     END IF;
     IF s.snapshot = resize_from THEN

@@ -83,15 +83,21 @@ func (s *Service) Resume(
 	if err := checkTimeout(req.TimeoutSeconds); err != nil {
 		return nil, false, err
 	}
-	row, woken, err := s.resume(ctx, c, id, req)
+	row, woken, err := s.resume(ctx, c, id, resumption{ResumeRequest: req})
 	if err != nil {
 		return nil, false, err
 	}
 	return s.describe(c, row), woken, nil
 }
 
+type resumption struct {
+	apitype.ResumeRequest
+	// ifDisplaced gives way to an owner who suspends the sandbox while this waits for room.
+	ifDisplaced bool
+}
+
 func (s *Service) resume(
-	ctx context.Context, c Caller, id string, req apitype.ResumeRequest,
+	ctx context.Context, c Caller, id string, req resumption,
 ) (_ *model.Sandbox, woken bool, _ error) {
 	timeout := seconds(valueOr(req.TimeoutSeconds, 0))
 	for range maxRaces {
@@ -137,9 +143,7 @@ func (s *Service) unpause(ctx context.Context, c Caller, id string) error {
 }
 
 // restore returns the sandbox in whatever state a concurrent call has left it.
-func (s *Service) restore(
-	ctx context.Context, c Caller, row *model.Sandbox, req apitype.ResumeRequest,
-) (*model.Sandbox, error) {
+func (s *Service) restore(ctx context.Context, c Caller, row *model.Sandbox, req resumption) (*model.Sandbox, error) {
 	if err := c.Require(User); err != nil { // a viewer's call for statistics must not start a machine
 		return nil, err
 	}
@@ -147,6 +151,9 @@ func (s *Service) restore(
 	claim := model.Claim{
 		Resume: row.ID, Sandbox: toResume(row), Who: c.actor(),
 		TimeoutMS: timeout.Milliseconds(), Flexible: timeout == 0, Boot: !valueOr(req.Memory, true),
+	}
+	if req.ifDisplaced {
+		claim.Sandbox.Options.Displaced = lifecycle.Running
 	}
 	if shape := fillShape(req.Size, row.Shape); shape != row.Shape {
 		if err := s.checkResize(ctx, row.Snapshot, shape); err != nil {

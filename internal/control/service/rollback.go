@@ -36,7 +36,7 @@ func (s *Service) Rollback(
 	}
 	wasSuspended := row.State == lifecycle.Suspended
 	if wasSuspended || row.State == lifecycle.Resuming {
-		if _, _, err := s.resume(ctx, c, id, apitype.ResumeRequest{}); err != nil {
+		if _, _, err := s.resume(ctx, c, id, resumption{}); err != nil {
 			return nil, err
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
@@ -229,10 +228,11 @@ func (s *Service) locate(ctx context.Context, c Caller, id string, mode wakeMode
 		return nil, err
 	}
 	asleep := row.State == lifecycle.Suspended || row.State == lifecycle.Paused && mode == autoResume
-	mayWake := mode == autoResume && row.Options.AutoResume || mode != leaveAsleep && row.WakesOnUse()
+	wakesAnyway := mode == autoResume && row.Options.AutoResume
+	mayWake := wakesAnyway || mode != leaveAsleep && row.WakesOnUse()
 	switch {
 	case asleep && mayWake, row.State == lifecycle.Resuming:
-		resumed, _, err := s.resume(ctx, c, id, apitype.ResumeRequest{})
+		resumed, _, err := s.resume(ctx, c, id, resumption{ifDisplaced: row.IsDisplaced() && !wakesAnyway})
 		return resumed, err
 	case asleep, row.State == lifecycle.Lost:
 		return nil, notRunning(row)

@@ -109,7 +109,7 @@ bench-clients: install-sdks
 .PHONY: test-console
 test-console: build-race
 	scripts/setup browser
-	$(GO_TEST) -tags console $(TEST_FLAGS) ./test/e2e/console
+	$(GO_TEST) -tags console ./test/e2e/console $(TEST_FLAGS)
 
 .PHONY: test-dockerfiles
 test-dockerfiles: build-race

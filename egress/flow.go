@@ -66,7 +66,7 @@ func (l *Link) serveFlow(guest *net.TCPConn, dialled netip.AddrPort) {
 	case v.action == terminate:
 		f.serveHTTP(first, nil)
 	case v.action == refuse:
-		f.explain(first, refusal(v.rule))
+		f.explain(first, v)
 	default:
 		origin, err := f.dial(f.ctx)
 		if err != nil {
@@ -254,14 +254,14 @@ func (f *flow) refuse(v verdict) {
 
 // explain tells the client why it was not connected, in HTTP if it speaks that.
 func (f *flow) explain(first []byte, cause error) {
-	rule, refused := errors.AsType[refusal](cause)
+	v, refused := errors.AsType[verdict](cause)
 	switch {
 	case !refused:
 		reset(f.guest)
 	case f.attempt.proto == plainTCP:
-		f.refuse(refusedBy(string(rule)))
+		f.refuse(v)
 	default:
-		f.link.record(string(f.attempt.proto), f.to, f.to.String(), refusedBy(string(rule)))
+		f.link.record(string(f.attempt.proto), f.to, f.to.String(), v)
 		f.serveHTTP(first, cause)
 	}
 }

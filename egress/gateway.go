@@ -118,11 +118,6 @@ func parseRanges(texts []string) ([]netip.Prefix, error) {
 // CA is the certificate that guests must trust.
 func (g *Gateway) CA() []byte { return g.authority.PEM() }
 
-// refusal is a dial that a rule stopped.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-
 // dial resolves t and connects to the first address that passes. The address that was checked is the one that is
 // dialled, so DNS has no second say, unless the operator has a proxy asked by name.
 func (g *Gateway) dial(ctx context.Context, t target, judge func(target) verdict) (_ *net.TCPConn, err error) {
@@ -176,11 +171,11 @@ func (g *Gateway) dial(ctx context.Context, t target, judge func(target) verdict
 // check returns a refusal unless both the guard and judge allow one of t's addresses.
 func (g *Gateway) check(t target, addr netip.Addr, judge func(target) verdict) error {
 	if objection := g.guard.objection(addr); objection != "" {
-		return refusal(objection)
+		return refusedBy(objection)
 	}
 	t.addr = unwrap(addr)
-	if rule := judge(t).rule; rule != "" {
-		return refusal(rule)
+	if v := judge(t); v.rule != "" {
+		return v
 	}
 	return nil
 }
@@ -212,7 +207,7 @@ func (g *Gateway) Transport(policy *Policy) *http.Transport {
 		dialled := target{name: r.name, addr: r.prefix.Addr(), port: r.port}
 		v, t := policy.route(attempt{dialled: dialled, proto: withTLS, claimed: r.name})
 		if v.action == refuse {
-			return nil, refusal(v.rule)
+			return nil, v
 		}
 		conn, err := g.dial(ctx, t, policy.resolved)
 		if err != nil {

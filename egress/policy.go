@@ -99,6 +99,9 @@ type verdict struct {
 	byOwner bool
 }
 
+// Error lets a refusal end a dial or a request.
+func (v verdict) Error() string { return v.rule }
+
 func refusedBy(rule string) verdict { return verdict{action: refuse, rule: rule} }
 
 func (l *layer) refuses(rule string) verdict {

@@ -135,10 +135,10 @@ func (f *flow) serveHTTP(first []byte, cause error) {
 }
 
 func (f *flow) fail(w http.ResponseWriter, err error) {
-	if rule, ok := errors.AsType[refusal](err); ok {
-		quoted := strconv.QuoteToASCII(strings.ReplaceAll(string(rule), `"`, "'"))
+	if v, ok := errors.AsType[verdict](err); ok {
+		quoted := strconv.QuoteToASCII(strings.ReplaceAll(v.rule, `"`, "'"))
 		w.Header().Set("X-Hearth-Denied", strings.Trim(quoted, `"`))
-		http.Error(w, fmt.Sprintf("Hearth refused this request to %s: %s.", f.to, rule), http.StatusForbidden)
+		http.Error(w, fmt.Sprintf("Hearth refused this request to %s: %s.", f.to, v.rule), http.StatusForbidden)
 		return
 	}
 	http.Error(w, fmt.Sprintf("Hearth could not complete this request to %s: %v.", f.to, err), http.StatusBadGateway)
@@ -147,8 +147,8 @@ func (f *flow) fail(w http.ResponseWriter, err error) {
 // record leaves the query out, since it may hold the guest's own tokens.
 func (f *flow) record(r *http.Request, err error) {
 	v := f.verdict
-	if rule, ok := errors.AsType[refusal](err); ok {
-		v = refusedBy(string(rule))
+	if refusal, ok := errors.AsType[verdict](err); ok {
+		v = refusal
 	}
 	f.link.record("http", f.to, r.Method+" "+f.to.String()+r.URL.EscapedPath(), v)
 }
@@ -169,20 +169,20 @@ func (f *flow) check(r *http.Request, in injection) error {
 	_, port, _ := net.SplitHostPort(r.Host)
 	switch {
 	case r.Method == http.MethodConnect:
-		return refusal("CONNECT is not allowed")
+		return refusedBy("CONNECT is not allowed")
 	case err != nil || host != f.to.name || port != "" && port != strconv.Itoa(int(f.to.port)):
 		const format = "the request names the host %.100q, and its connection was allowed for %s"
-		return refusal(fmt.Sprintf(format, r.Host, f.to))
+		return refusedBy(fmt.Sprintf(format, r.Host, f.to))
 	case r.URL.Opaque != "" || r.URL.User != nil:
-		return refusal("the request's target is not a path")
+		return refusedBy("the request's target is not a path")
 	case len(in.masked)+len(in.headers) > 0 && slices.Contains([]string{"TRACE", "TRACK"}, strings.ToUpper(r.Method)):
-		return refusal("TRACE is not allowed to a host that has credentials")
+		return refusedBy("TRACE is not allowed to a host that has credentials")
 	case httpguts.HeaderValuesContainsToken(r.Header["Connection"], "Host"):
-		return refusal("the Connection header names Host")
+		return refusedBy("the Connection header names Host")
 	}
 	for name := range in.headers {
 		if httpguts.HeaderValuesContainsToken(r.Header["Connection"], name) {
-			return refusal("the Connection header names the injected header " + name)
+			return refusedBy("the Connection header names the injected header " + name)
 		}
 	}
 	return nil
@@ -197,11 +197,11 @@ func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.Ro
 	owner := l.owner.Load()
 	policy := owner.Policy()
 	if policy == nil {
-		return refusal("the sandbox has no network")
+		return refusedBy("the sandbox has no network")
 	}
 	in, err := policy.inject(r.Context(), f.to, r, owner.Secret)
 	if err != nil {
-		return refusal(err.Error())
+		return refusedBy(err.Error())
 	}
 	if err := f.check(r, in); err != nil {
 		return err
@@ -229,7 +229,7 @@ func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.Ro
 	}
 	proxy.ServeHTTP(mask.writer(w), r)
 	finishBody(r)
-	if _, refused := errors.AsType[refusal](err); err != nil && !refused && mask != nil {
+	if _, refused := errors.AsType[verdict](err); err != nil && !refused && mask != nil {
 		return errors.New(mask.text(err.Error())) // it may quote a malformed reply
 	}
 	return err

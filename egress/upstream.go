@@ -86,7 +86,7 @@ func (u upstream) tunnel(ctx context.Context, address string) (*net.TCPConn, err
 	case !answered:
 		return nil, errors.New("the host's proxy did not answer")
 	case status == http.StatusForbidden || status == http.StatusProxyAuthRequired:
-		return nil, refusal(fmt.Sprintf("the host's proxy refused it with %d", int(status)))
+		return nil, refusedBy(fmt.Sprintf("the host's proxy refused it with %d", int(status)))
 	}
 	return nil, err
 }

@@ -286,3 +286,20 @@ func TestOtherTCPNeedsItsPortAndSurvivesARestart(t *testing.T) {
 		Shared.RunCLI(t, "egress", "log", b.ID))
 	assert.Positive(t, Shared.Metric(t, `hearth_egress_decisions_total{kind="tcp",outcome="denied"}`))
 }
+
+func TestARefusalOffersTheEntryThatWouldLiftIt(t *testing.T) {
+	policy := Allowing("good.cdn.test")
+	b := Shared.NewBox(t, client.CreateRequest{Network: &policy})
+	b.Sh("curl -s https://tls.cdn.test; curl -s http://plain.cdn.test:8080; true")
+	want := map[string]string{"tls.cdn.test:443": "tls.cdn.test", "plain.cdn.test:8080": "plain.cdn.test:8080"}
+	offered := map[string]string{}
+	Eventually(t, "both refusals are logged", func() bool {
+		for _, refusal := range Must(Shared.Refusals(ctx, b.ID, ""))(t).Refusals {
+			if refusal.Kind != "dns" {
+				offered[refusal.Target] = refusal.Allow
+			}
+		}
+		return len(offered) == len(want)
+	})
+	assert.Equal(t, want, offered)
+}

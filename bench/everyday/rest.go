@@ -73,7 +73,9 @@ func (r *run) runInNewSandbox(*job) error {
 		return err
 	}
 	defer s.Close()
-	return cmp.Or(second(s.Copy(io.Discard, io.Discard)), r.c.Delete(r.ctx, s.Sandbox.ID))
+	_, runErr := s.Copy(io.Discard, io.Discard)
+	deleteErr := r.c.Delete(r.ctx, s.Sandbox.ID)
+	return cmp.Or(runErr, deleteErr)
 }
 
 func (r *run) download(j *job, to *os.File) error {
@@ -107,11 +109,17 @@ func (r *run) byMCP(at *place) *way {
 		},
 		"upload": func(j *job) error {
 			text, err := os.ReadFile(j.Local)
-			return cmp.Or(err, second(r.callTool(j, "write_file", object{"path": j.Remote, "content": string(text)})))
+			if err != nil {
+				return err
+			}
+			return second(r.callTool(j, "write_file", object{"path": j.Remote, "content": string(text)}))
 		},
 		"download": func(j *job) error {
 			text, err := r.callTool(j, "read_file", object{"path": j.Remote})
-			return cmp.Or(err, os.WriteFile(j.Local, []byte(text), 0o644))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(j.Local, []byte(text), 0o644)
 		},
 		"list": func(j *job) error {
 			return second(r.callTool(j, "list_files", object{"path": j.Remote, "depth": 100}))

@@ -51,7 +51,8 @@ func Extract(from io.Reader, to Destination) error {
 	}
 	// Last, because a folder may be read-only, and each entry changes its folder's time.
 	for _, h := range slices.Backward(x.made) {
-		err = cmp.Or(err, setAttributes(x.path(h.Name), h, to.Owner))
+		attributesErr := setAttributes(x.path(h.Name), h, to.Owner)
+		err = cmp.Or(err, attributesErr)
 	}
 	return err
 }

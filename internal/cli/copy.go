@@ -132,18 +132,12 @@ func (cp copier) uploadFolder(source string, info fs.FileInfo, to client.FileRef
 }
 
 func archiveFolder(to io.Writer, dir string, info fs.FileInfo, filter *archive.Filter) error {
-	buffer := bufio.NewWriterSize(to, bulk.Size/2)
-	w := archive.NewWriter(buffer)
-	if err := w.Add(dir, ".", info); err != nil {
-		return err
-	}
-	if err := w.AddTree(dir, filter); err != nil {
-		return err
-	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	return buffer.Flush()
+	return archive.Write(to, func(w *archive.Writer) error {
+		if err := w.Add(dir, ".", info); err != nil {
+			return err
+		}
+		return w.AddTree(dir, filter)
+	})
 }
 
 func (cp copier) read(from client.FileRef, w io.Writer) error {
@@ -178,7 +172,7 @@ func (cp copier) downloadFolder(from client.FileRef, destination string) error {
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(destination)), 0o755); err != nil {
 		return err
 	}
-	tar := bufio.NewReaderSize(counted(cp.ctx, body), bulk.Size/2)
+	tar := bufio.NewReaderSize(counted(cp.ctx, body), archive.BufferSize)
 	return archive.Extract(tar, archive.Destination{Dir: destination, PartialPrefix: partialPrefix})
 }
 

@@ -11,12 +11,8 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/lib/archive"
-	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
-
-// archiveBuffer saves a system call for each header and each small file.
-const archiveBuffer = bulk.Size / 2
 
 // kernelFolders hold no files of the sandbox's own.
 var kernelFolders = []string{"/proc", "/sys", "/dev"}
@@ -57,7 +53,7 @@ func extract(who *account, dir string, filter *archive.Filter, body io.Reader) e
 	if err := who.mkdirAll(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	return archive.Extract(bufio.NewReaderSize(body, archiveBuffer), archive.Destination{
+	return archive.Extract(bufio.NewReaderSize(body, archive.BufferSize), archive.Destination{
 		Dir:           dir,
 		Filter:        filter,
 		Owner:         &archive.Owner{UID: int(who.uid), GID: int(who.gid)},
@@ -94,13 +90,5 @@ func sendTar(conn *wire.Conn, fill func(*archive.Writer) error) error {
 	if err := conn.WriteJSON(wire.KindEvent, nil); err != nil {
 		return err
 	}
-	frames := bufio.NewWriterSize(conn.DataWriter(), archiveBuffer)
-	w := archive.NewWriter(frames)
-	if err := fill(w); err != nil {
-		return err
-	}
-	if err := w.Close(); err != nil {
-		return err
-	}
-	return frames.Flush()
+	return archive.Write(conn.DataWriter(), fill)
 }

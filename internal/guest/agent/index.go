@@ -63,7 +63,7 @@ func walkDisk(dir string, filter *archive.Filter, visit, skipped func(archive.Fi
 }
 
 func sendIndex(conn *wire.Conn, dir string) error {
-	w := bufio.NewWriterSize(conn.DataWriter(), archiveBuffer)
+	w := bufio.NewWriterSize(conn.DataWriter(), archive.BufferSize)
 	describe := func(f archive.File) error {
 		_, err := w.WriteString(f.Name + "\x00" + fingerprint(f) + "\x00")
 		return err

@@ -3,6 +3,7 @@ package archive
 
 import (
 	"archive/tar"
+	"bufio"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +15,9 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
+
+// BufferSize saves a system call for each header and each small file.
+const BufferSize = bulk.Size / 2
 
 // Writer archives files from disk.
 type Writer struct {
@@ -37,6 +41,19 @@ type attributes struct {
 // NewWriter returns a Writer that must be closed.
 func NewWriter(to io.Writer) *Writer {
 	return &Writer{Writer: tar.NewWriter(to), linked: map[fileID]string{}}
+}
+
+// Write sends a whole archive of what fill adds, through a buffer. If fill fails, the archive has no end.
+func Write(to io.Writer, fill func(*Writer) error) error {
+	buffer := bufio.NewWriterSize(to, BufferSize)
+	w := NewWriter(buffer)
+	if err := fill(w); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	return buffer.Flush()
 }
 
 // AddTree archives what is below dir and is wanted.

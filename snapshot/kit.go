@@ -19,8 +19,11 @@ const (
 	ContainerModulesFile = "container-modules.tar"
 )
 
+// AgentImageFile is an EROFS image with the agent, in a kit whose gVisor runs without a gofer.
+const AgentImageFile = "agent.erofs"
+
 // GuestFiles are those of a kit that no host runs.
-var GuestFiles = []string{KernelFile, InitrdFile, ContainerModulesFile}
+var GuestFiles = []string{KernelFile, InitrdFile, ContainerModulesFile, AgentImageFile}
 
 // HashFiles is the SHA-256 of files that are given as their names in a kit and their paths. A kit is named by it.
 func HashFiles(ctx context.Context, paths map[string]string) (string, error) {

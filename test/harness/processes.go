@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,22 +24,40 @@ func (n *Node) Instances() (names []string) {
 	return names
 }
 
-// Processes lists the host's live processes whose cgroup's path contains part. A VMM
-// that was started ahead has a cgroup of another name, so its jail's path counts too.
+// Processes lists the host's live processes whose cgroup's path contains part. A machine
+// that was started ahead has a cgroup of another name, so the paths that it uses count too.
 func Processes(part string) (pids []int) {
+	members, matches := map[string][]int{}, map[string]bool{}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
 		text, _ := os.ReadFile(dir + "/cgroup")
-		if bytes.Contains(text, []byte("/spare-")) {
-			mounts, _ := os.ReadFile(dir + "/mountinfo")
-			text = append(text, mounts...)
-		}
-		if bytes.Contains(text, []byte(part)) && Alive(dir) {
+		group := string(text)
+		if Alive(dir) {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
-			pids = append(pids, pid)
+			members[group] = append(members[group], pid)
+		}
+		if strings.Contains(group, part) || strings.Contains(group, "/spare-") && usesPath(dir, part) {
+			matches[group] = true
 		}
 	}
+	for group := range matches {
+		pids = append(pids, members[group]...)
+	}
+	slices.Sort(pids)
 	return pids
+}
+
+// usesPath looks at a VMM's jail, and at the files of a sentry, whose disk is one.
+func usesPath(procDir, part string) bool {
+	if name, _ := os.ReadFile(procDir + "/comm"); string(name) != "gvisor_sentry\n" {
+		mounts, _ := os.ReadFile(procDir + "/mountinfo")
+		return string(name) == "firecracker\n" && strings.Contains(string(mounts), part)
+	}
+	descriptors, _ := filepath.Glob(procDir + "/fd/*")
+	return slices.ContainsFunc(descriptors, func(descriptor string) bool {
+		target, _ := os.Readlink(descriptor)
+		return strings.Contains(target, part)
+	})
 }
 
 func Alive(procDir string) bool {

@@ -70,6 +70,9 @@ func Top(name string) (Group, error) {
 // V2 reports whether the machine uses the unified hierarchy.
 func (g Group) V2() bool { return g.v2 }
 
+// Name is the last part of g's path.
+func (g Group) Name() string { return filepath.Base(g.name) }
+
 // Child names a group below g.
 func (g Group) Child(name string) Group { return Group{name: g.name + "/" + name, v2: g.v2} }
 
@@ -133,12 +136,15 @@ func (g Group) CreateParent() error {
 	return write(g.path("cgroup.subtree_control"), enable)
 }
 
-// CreateUnlimited makes g for a process that runs no guest yet. Create may follow.
-func (g Group) CreateUnlimited(weight int) error {
+// CreateSpare makes g for a process that runs no guest yet. Create may follow, with the same CPU limit.
+func (g Group) CreateSpare(milliCPUs int) error {
 	if err := g.mkdir(); err != nil {
 		return err
 	}
-	return g.SetWeight(weight)
+	if err := g.apply(g.cpuSettings(milliCPUs)); err != nil {
+		return err
+	}
+	return g.SetWeight(Background)
 }
 
 // Create makes g with its limits and no swap.

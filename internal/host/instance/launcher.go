@@ -132,7 +132,7 @@ func (l *Launcher) attachVolumes(ctx context.Context, cfg vmm.Config, opts Resto
 		}
 	}
 	for i, folder := range opts.Volumes {
-		if _, err := l.Runtime.AttachVolume(ctx, cfg, i, folder); err != nil {
+		if err := l.Runtime.RestoreVolume(ctx, cfg, i, folder); err != nil {
 			return err
 		}
 	}

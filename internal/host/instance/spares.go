@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
-	"github.com/hearth-sandbox/hearth/internal/host/vmm"
+	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 )
@@ -20,16 +20,14 @@ const (
 	spareTimeout = time.Minute
 )
 
-// spares are instances whose VMM is running in its jail but has no guest yet.
+// spares are instances whose runtime is running but has no guest yet. Any image can take one of its vCPU count.
 type spares struct {
 	mu    sync.Mutex
 	ready []*Instance
-}
-
-func (s *spares) count() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.ready)
+	// asked has the vCPU counts of the latest starts, which the spares are to match.
+	asked [spareCount]int
+	// changed is raised after each of those starts.
+	changed loop.Signal
 }
 
 func (s *spares) add(in *Instance) {
@@ -38,64 +36,110 @@ func (s *spares) add(in *Instance) {
 	s.ready = append(s.ready, in)
 }
 
-// take returns nil if there is none of that kit.
-func (s *spares) take(kit string) *Instance {
+// take returns nil if there is none that fits.
+func (s *spares) take(kit string, vcpus int) *Instance {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.ready) == 0 || s.ready[0].Parts.Kit != kit {
+	copy(s.asked[1:], s.asked[:])
+	s.asked[0] = vcpus
+	s.changed.Raise()
+	fits := func(in *Instance) bool { return in.Parts.Kit == kit && in.Parts.Shape.VCPUs == vcpus }
+	i := slices.IndexFunc(s.ready, fits)
+	if i < 0 {
 		return nil
 	}
-	in := s.ready[0]
-	s.ready = s.ready[1:]
+	in := s.ready[i]
+	s.ready = slices.Delete(s.ready, i, i+1)
 	return in
 }
 
-// RunSpares keeps VMMs of one kit started for the starts that clients wait for, until ctx ends.
-// It returns at once if the runtime cannot start one ahead.
-func (l *Launcher) RunSpares(ctx context.Context, kit string) {
-	runtime, ok := l.Runtime.(vmm.Prestarter)
-	if !ok {
-		return
+// review takes out the spares that nobody has asked for lately, and lists the vCPU counts that lack one.
+func (s *spares) review() (unwanted []*Instance, missing []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unwanted = s.ready
+	s.ready = nil
+	for _, asked := range s.asked {
+		vcpus := max(asked, 1)
+		i := slices.IndexFunc(unwanted, func(in *Instance) bool { return in.Parts.Shape.VCPUs == vcpus })
+		if i < 0 {
+			missing = append(missing, vcpus)
+			continue
+		}
+		s.ready = append(s.ready, unwanted[i])
+		unwanted = slices.Delete(unwanted, i, i+1)
 	}
-	// A failure is not reported here: a start then makes its own VMM, and reports the cause.
-	loop.Job{
-		Step:  func(ctx context.Context) error { return l.topUpSpares(ctx, runtime, kit) },
-		Every: spareDelay,
-		Retry: loop.Backoff{First: spareTimeout / 4, Max: spareTimeout},
-	}.Run(ctx)
-	for in := l.spares.take(kit); in != nil; in = l.spares.take(kit) {
-		_ = in.Destroy() // the next start collects what is left
+	return unwanted, missing
+}
+
+func (s *spares) takeAll() []*Instance {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := s.ready
+	s.ready = nil
+	return all
+}
+
+func destroyAll(instances []*Instance) {
+	for _, in := range instances {
+		_ = in.Destroy() // FreeLeftovers, or the next daemon, tries again
 	}
 }
 
-// topUpSpares adds one spare, if any is missing.
-func (l *Launcher) topUpSpares(ctx context.Context, runtime vmm.Prestarter, kit string) error {
-	if l.spares.count() >= spareCount {
-		return nil
+// RunSpares keeps runtimes of one kit started for the starts that clients wait for, until ctx ends.
+// It returns at once if the kit cannot start one ahead.
+func (l *Launcher) RunSpares(ctx context.Context, kit string) {
+	defer func() { destroyAll(l.spares.takeAll()) }()
+	for {
+		changed := l.spares.changed.Next()
+		// No other failure is reported here: a start then does without a spare, and reports the cause.
+		if err := l.topUpSpares(ctx, kit); errors.Is(err, errors.ErrUnsupported) {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		if !loop.Sleep(ctx, spareDelay) {
+			return
+		}
 	}
+}
+
+func (l *Launcher) topUpSpares(ctx context.Context, kit string) error {
+	unwanted, missing := l.spares.review()
+	destroyAll(unwanted)
+	for _, vcpus := range missing {
+		in, err := l.assemble("spare-"+ident.New(), Parts{Kit: kit, Shape: apitype.Shape{VCPUs: vcpus}})
+		if err != nil {
+			return err
+		}
+		if err := in.prestart(ctx); err != nil {
+			return errors.Join(err, in.Destroy())
+		}
+		l.spares.add(in)
+	}
+	return nil
+}
+
+func (in *Instance) prestart(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, spareTimeout)
 	defer cancel()
-	in, err := l.assemble("spare-"+ident.New(), Parts{Kit: kit})
-	if err != nil {
+	if err := in.Parts.write(in.cfg.Dir); err != nil { // its folder may be renamed, and must still name its cgroup
 		return err
 	}
-	// Its limits follow the guest's size, so they come with the guest.
-	if err := in.cfg.Group.CreateUnlimited(cgroup.Background); err != nil {
-		return errors.Join(err, in.Destroy())
+	if err := in.cfg.Group.CreateSpare(in.limits().MilliCPUs); err != nil {
+		return err
 	}
 	defer in.promoteLater().Stop()
-	in.cfg.Prestarted, err = runtime.Prestart(ctx, in.cfg)
-	if err != nil {
-		return errors.Join(err, in.Destroy())
-	}
-	l.spares.add(in)
-	return nil
+	in.cfg.Prestarted, err = in.launcher.Runtime.Prestart(ctx, in.cfg)
+	return err
 }
 
 // fromSpare gives a spare its name and parts, or returns nil. Its cgroup keeps the old
 // name, because v2 cannot rename one and moving a process costs more than a spare saves.
 func (l *Launcher) fromSpare(name string, p Parts) *Instance {
-	spare := l.spares.take(p.Kit)
+	spare := l.spares.take(p.Kit, p.Shape.VCPUs)
 	if spare == nil {
 		return nil
 	}

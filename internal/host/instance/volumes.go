@@ -46,7 +46,7 @@ func (s *volumeServer) stop(ctx context.Context) error {
 // Mount adds a volume to a running guest.
 func (in *Instance) Mount(ctx context.Context, folder volume.Folder, path string) error {
 	index := len(in.volumes.folders)
-	source, err := in.launcher.Runtime.AttachVolume(ctx, in.cfg, index, folder)
+	source, err := in.AttachVolume(ctx, index, folder)
 	if err != nil {
 		return err
 	}

@@ -26,8 +26,8 @@ type Config struct {
 	Group cgroup.Group
 	// Disk, if set for a Boot, is a folder with a snapshot's disk, which is no larger than the Shape's.
 	Disk string
-	// Prestarted, if set, came from Prestart with the same Kit, Slot and Group. Dir may have been renamed since.
-	Prestarted Machine
+	// Prestarted, if set, came from Prestart with the same Kit, Slot, Group and VCPUs. Dir may have been renamed.
+	Prestarted Prestarted
 }
 
 // HoldFile exists while an attached volume must take no changes from the machine.
@@ -56,21 +56,24 @@ type Runtime interface {
 	FlushOps() []wire.Op
 	// CheckRates refuses limits that the runtime cannot enforce.
 	CheckRates(apitype.Rates) error
+	// Prestart does the part of a start that needs only the Kit, Dir, Slot, Group and VCPUs.
+	// It returns errors.ErrUnsupported if the kit cannot.
+	Prestart(ctx context.Context, cfg Config) (Prestarted, error)
 	Boot(ctx context.Context, cfg Config) (Machine, error)
 	Restore(ctx context.Context, cfg Config, snapshot string) (Machine, error)
-	// AttachVolume prepares a volume, before a Restore or for a running machine. It returns where the guest finds it,
-	// or nothing if the guest is to mount it by itself.
-	AttachVolume(ctx context.Context, cfg Config, index int, folder volume.Folder) (string, error)
+	// RestoreVolume prepares one of the volumes that a snapshot has mounted, before its Restore.
+	RestoreVolume(ctx context.Context, cfg Config, index int, folder volume.Folder) error
 	// Adopt takes over a machine that an earlier daemon started.
 	Adopt(cfg Config) (Machine, error)
 	// Release frees what the runtime keeps outside cfg.Dir, once the machine's processes are gone.
 	Release(cfg Config) error
 }
 
-// Prestarter is a Runtime that can start its process before it knows the guest.
-type Prestarter interface {
-	// Prestart returns a Machine that is only good for Config.Prestarted, Done and Close.
-	Prestart(ctx context.Context, cfg Config) (Machine, error)
+// Prestarted is a runtime's process that has no guest yet.
+type Prestarted interface {
+	// Done is closed if it has died.
+	Done() <-chan struct{}
+	Close()
 }
 
 // PagedFile is a large file of a snapshot.
@@ -94,6 +97,8 @@ type Machine interface {
 	Capture(ctx context.Context, dir string, onlyChanges bool) ([]PagedFile, error)
 	// CaptureDisk is Capture for the disk alone. It leaves the tracking of changes to memory as it is.
 	CaptureDisk(ctx context.Context, dir string) ([]PagedFile, error)
+	// AttachVolume returns where the guest finds a new volume, or nothing if the guest is to mount it by itself.
+	AttachVolume(ctx context.Context, index int, folder volume.Folder) (string, error)
 	// ServeVolumes answers the guest's requests to the volumes that it mounts by itself.
 	// It returns once ctx has ended and no request is in progress, or at once if there are no such volumes.
 	ServeVolumes(ctx context.Context, folders []volume.Folder)

@@ -77,8 +77,8 @@ func (*Runtime) FlushOps() []wire.Op { return []wire.Op{wire.OpHoldDisk} }
 // CheckRates implements vmm.Runtime.
 func (*Runtime) CheckRates(apitype.Rates) error { return nil }
 
-// Prestart implements vmm.Prestarter.
-func (r *Runtime) Prestart(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
+// Prestart implements vmm.Runtime.
+func (r *Runtime) Prestart(ctx context.Context, cfg vmm.Config) (vmm.Prestarted, error) {
 	m, err := r.startJail(ctx, cfg)
 	if err != nil {
 		return nil, err

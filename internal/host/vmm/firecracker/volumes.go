@@ -16,10 +16,10 @@ import (
 // connectionsPerVolume is how many requests to one volume a guest may have in progress.
 const connectionsPerVolume = 3
 
-// AttachVolume implements vmm.Runtime. The guest mounts a volume by itself, and asks the host over vsock.
-func (*Runtime) AttachVolume(context.Context, vmm.Config, int, volume.Folder) (string, error) {
-	return "", nil
-}
+// RestoreVolume implements vmm.Runtime. The guest has mounted the volume by itself, and asks the host over vsock.
+func (*Runtime) RestoreVolume(context.Context, vmm.Config, int, volume.Folder) error { return nil }
+
+func (*machine) AttachVolume(context.Context, int, volume.Folder) (string, error) { return "", nil }
 
 func (m *machine) ServeVolumes(ctx context.Context, folders []volume.Folder) {
 	var connections sync.WaitGroup

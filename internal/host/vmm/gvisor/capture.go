@@ -26,8 +26,6 @@ const (
 	// apart is the prefix of the disk's files in a snapshot that also has memory.
 	apart      = "fs_"
 	compressed = ".zst"
-	// patchesFile is in a kit whose gVisor was built with the patches in tools/gvisor.
-	patchesFile = "gvisor-bin/hearth-patches"
 )
 
 // sentryRefusal finds the sentry's own reason in runsc's log. Any other failure may be the host's, and may pass.
@@ -57,7 +55,7 @@ func (m *machine) Capture(ctx context.Context, dir string, _ bool) ([]vmm.PagedF
 // CaptureApart implements vmm.Splitter.
 func (*Runtime) CaptureApart(ctx context.Context, of vmm.Machine, dir string) ([]vmm.PagedFile, error) {
 	m := of.(*machine)
-	if !m.isPatched() && m.holdsDeletedFile() {
+	if !hasPatch(m.cfg.Kit, "deleted-files.patch") && m.holdsDeletedFile() {
 		return nil, fmt.Errorf("%w, because its gVisor cannot restore a deleted file that is open on a volume",
 			vmm.ErrUnsavable)
 	}
@@ -82,13 +80,8 @@ func (m *machine) CaptureDisk(ctx context.Context, dir string) ([]vmm.PagedFile,
 	return pagedFiles(dir, pagesFile), err
 }
 
-func (m *machine) isPatched() bool {
-	_, err := os.Stat(filepath.Join(m.cfg.Kit, patchesFile))
-	return err == nil
-}
-
 // SavesContainers implements vmm.ContainerSaver.
-func (m *machine) SavesContainers() bool { return m.isPatched() }
+func (m *machine) SavesContainers() bool { return hasPatch(m.cfg.Kit, "network-namespaces.patch") }
 
 // holdsDeletedFile looks at the sentry, which has a descriptor for each file that the guest uses on a volume.
 func (m *machine) holdsDeletedFile() bool {
@@ -140,7 +133,7 @@ func findIndex(dir, suffix string) string {
 func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 	saved := findIndex(cfg.Disk, compressed)
 	if saved == "" { // it has just been captured, or by an earlier release
-		return r.start(ctx, cfg, "run", "--fs-restore-image-path="+cfg.Disk)
+		return r.start(ctx, cfg, origin{SavedDisk: cfg.Disk})
 	}
 	dir := cfg.Dir + "/saved-disk"
 	if err := os.Mkdir(dir, 0o700); err != nil {
@@ -162,7 +155,7 @@ func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine
 	if err := decompress(index, saved); err != nil {
 		return nil, fmt.Errorf("decompress the disk's index: %w", err)
 	}
-	return r.start(ctx, cfg, "run", "--fs-restore-image-path="+dir)
+	return r.start(ctx, cfg, origin{SavedDisk: dir})
 }
 
 func decompress(to io.Writer, path string) error {

@@ -19,7 +19,6 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
-	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 	"github.com/hearth-sandbox/hearth/internal/lib/tail"
 	"github.com/hearth-sandbox/hearth/internal/platform"
 	"github.com/hearth-sandbox/hearth/netns"
@@ -60,28 +59,6 @@ func (*Runtime) CheckRates(rates apitype.Rates) error {
 	return nil
 }
 
-// Check says why runsc cannot be used, if it cannot.
-func Check(runsc string) error {
-	_, err := findHelpers(runsc)
-	return err
-}
-
-func findHelpers(runsc string) ([]string, error) {
-	real, err := filepath.EvalSymlinks(runsc)
-	if err != nil {
-		return nil, fmt.Errorf("%s is not installed; run `make setup`", runsc)
-	}
-	helpers, _ := filepath.Glob(filepath.Join(filepath.Dir(real), "gvisor-bin", "*"))
-	if len(helpers) == 0 {
-		return nil, fmt.Errorf(
-			"%s has no gvisor-bin folder beside it, so it is too old or incomplete; run `make setup`", real)
-	}
-	return helpers, nil
-}
-
-// Kit implements vmm.Runtime.
-func (r *Runtime) Kit(_ context.Context, dir string) error { return vmm.CopyPrograms(r, dir) }
-
 // Limits implements vmm.Runtime. Each guest process costs a few host threads.
 func (*Runtime) Limits(s apitype.Shape) cgroup.Limits {
 	return cgroup.Limits{
@@ -98,55 +75,10 @@ func (*Runtime) Platform() platform.Platform {
 	return platform.Platform{Architecture: local.Architecture, CPUFeatures: local.CPUFeatures}
 }
 
-// Boot implements vmm.Runtime.
-func (r *Runtime) Boot(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
-	if cfg.Disk != "" {
-		return r.bootFromDisk(ctx, cfg)
-	}
-	return r.start(ctx, cfg, "run")
-}
-
-// Restore implements vmm.Runtime.
-func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) (vmm.Machine, error) {
-	// Loading in the background lets the agent answer no sooner,
-	// and a failed read would then kill a sandbox that is in use.
-	return r.start(ctx, cfg, "restore", "--background=false", "--image-path="+snapshot)
-}
-
-func (r *Runtime) start(ctx context.Context, cfg vmm.Config, verb ...string) (vmm.Machine, error) {
-	if err := writeBundle(cfg, verb[0] == "run"); err != nil {
-		return nil, err
-	}
-	if err := makeMountPoints(cfg); err != nil {
-		return nil, err
-	}
-	m := r.machine(cfg)
-	log := cfg.Dir + "/runsc.log"
-	// Standard streams stay on /dev/null, because the sandbox would inherit them.
-	cmd := m.runsc(log, append(verb, "--detach", "--bundle="+cfg.Dir, "--pid-file="+cfg.Dir+"/pid", container)...)
-	if err := vmm.Launch(ctx, cmd, cfg.Group, func() error { return showGuestMemory(cfg) }); err != nil {
-		return nil, explain(verb[0], log, err)
-	}
-	return r.Adopt(cfg)
-}
-
-// showGuestMemory makes the guest see its own memory size. With cgroups left
-// to Hearth, runsc takes that figure from /proc/meminfo and from nowhere else.
-func showGuestMemory(cfg vmm.Config) error {
-	if err := osthread.EnterMountNamespace(); err != nil {
-		return err
-	}
-	path := cfg.Dir + "/meminfo"
-	if err := os.WriteFile(path, fmt.Appendf(nil, "MemTotal: %d kB\n", cfg.MemoryMiB<<10), 0o444); err != nil {
-		return err
-	}
-	return unix.Mount(path, "/proc/meminfo", "", unix.MS_BIND, "")
-}
-
 // Adopt implements vmm.Runtime.
 func (r *Runtime) Adopt(cfg vmm.Config) (_ vmm.Machine, err error) {
 	m := r.machine(cfg)
-	m.Process, err = vmm.Watch(cfg.Dir+"/pid", cfg.Group)
+	m.Process, err = vmm.Watch(pidFile(cfg), cfg.Group)
 	return m, err
 }
 
@@ -164,8 +96,11 @@ type machine struct {
 }
 
 func (r *Runtime) machine(cfg vmm.Config) *machine {
-	return &machine{cfg: cfg, state: filepath.Join(r.RunDir, filepath.Base(cfg.Dir))}
+	// The group's name is the one that a machine keeps if it was started ahead.
+	return &machine{cfg: cfg, state: filepath.Join(r.RunDir, cfg.Group.Name())}
 }
+
+func pidFile(cfg vmm.Config) string { return cfg.Dir + "/pid" }
 
 func (m *machine) runsc(log string, args ...string) *exec.Cmd {
 	cmd := exec.Command(m.cfg.Kit+"/runsc", append([]string{

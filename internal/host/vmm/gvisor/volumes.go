@@ -6,9 +6,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/apitype"
@@ -22,14 +25,23 @@ const guestVolumes = "/dev/.volumes"
 
 func mountPoints(cfg vmm.Config) string { return cfg.Dir + "/volumes" }
 
+func hasMountPoints(cfg vmm.Config) bool {
+	_, err := os.Lstat(mountPoints(cfg))
+	return err == nil
+}
+
+func volumesBind(cfg vmm.Config) specs.Mount {
+	options := []string{"rbind", "rslave"}
+	return specs.Mount{Destination: guestVolumes, Type: "bind", Source: mountPoints(cfg), Options: options}
+}
+
 // makeMountPoints leaves them read-only, or a guest could replace one with a link for the host to mount on.
 func makeMountPoints(cfg vmm.Config) error {
-	dir := mountPoints(cfg)
-	err := os.Mkdir(dir, 0o755)
-	if os.IsExist(err) {
+	if hasMountPoints(cfg) {
 		return nil
 	}
-	if err != nil {
+	dir := mountPoints(cfg)
+	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
 	if err := unix.Mount("volumes", dir, "tmpfs", 0, "mode=755"); err != nil {
@@ -63,29 +75,46 @@ func removeKeptFiles(cfg vmm.Config) {
 // ServeVolumes has nothing to do, since each volume has a server of its own.
 func (*machine) ServeVolumes(context.Context, []volume.Folder) {}
 
-// AttachVolume implements vmm.Runtime.
-// The volume's server runs in the sandbox's cgroup, so it outlives the daemon and ends with the sandbox.
-func (*Runtime) AttachVolume(ctx context.Context, cfg vmm.Config, index int, folder volume.Folder) (string, error) {
+// RestoreVolume implements vmm.Runtime.
+func (*Runtime) RestoreVolume(ctx context.Context, cfg vmm.Config, index int, folder volume.Folder) error {
 	if err := makeMountPoints(cfg); err != nil {
-		return "", err
+		return err
 	}
+	return startVolumeServer(ctx, cfg, index, folder)
+}
+
+// AttachVolume starts a gofer for the first volume of a machine that has none.
+func (m *machine) AttachVolume(ctx context.Context, index int, folder volume.Folder) (string, error) {
+	var starts errgroup.Group
+	if !hasMountPoints(m.cfg) {
+		if err := makeMountPoints(m.cfg); err != nil {
+			return "", err
+		}
+		starts.Go(func() error { return m.control(ctx, "mount-folder", mountPoints(m.cfg), guestVolumes) })
+	}
+	starts.Go(func() error { return startVolumeServer(ctx, m.cfg, index, folder) })
+	return fmt.Sprint(guestVolumes, "/", index), starts.Wait()
+}
+
+// startVolumeServer runs it in the sandbox's cgroup, so it outlives the daemon and ends with the sandbox.
+func startVolumeServer(ctx context.Context, cfg vmm.Config, index int, folder volume.Folder) error {
 	target := fmt.Sprint(mountPoints(cfg), "/", index)
 	limit := strconv.FormatInt(folder.Limit, 10)
-	cmd := exec.Command(cfg.Kit+"/hearth-guest", "-mount", target, "-folder", folder.Dir, "-limit", limit)
+	cmd := exec.Command(filepath.Join(cfg.Kit, agentFile), "-mount", target, "-folder", folder.Dir, "-limit", limit)
 	// The kit of an older snapshot would refuse flags.
 	cmd.Env = []string{"HOLD_FILE=" + cfg.HoldFile(), "KEPT_NOTES=" + cfg.Dir}
 	out, err := cmd.StdoutPipe()
 	if err != nil {
-		return "", err
+		return err
 	}
 	if err := cfg.Group.Start(cmd, nil); err != nil {
-		return "", err
+		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
 	said, _ := io.ReadAll(out)
 	go cmd.Wait() //nolint:errcheck // it is only reaped
 	if len(said) == 0 {
-		return "", fmt.Errorf("cannot mount a volume on the host; does it have /dev/fuse?")
+		return fmt.Errorf("cannot mount a volume on the host; does it have /dev/fuse?")
 	}
-	return fmt.Sprint(guestVolumes, "/", index), nil
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 func main() {
 	start.PutOffCollection()
+	start.SlowMonitor()
 	filter.Lookup = precompiledFilter
 	start.CheckIfAsked(check)
 	start.SetFingerprint(fingerprint)

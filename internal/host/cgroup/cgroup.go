@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +23,6 @@ import (
 const (
 	mountPoint   = "/sys/fs/cgroup"
 	periodMicros = 100_000
-	killTimeout  = 30 * time.Second
 )
 
 var controllers = []string{"cpu", "memory", "pids"}
@@ -273,30 +271,4 @@ func (g Group) Children() []string {
 		}
 	}
 	return names
-}
-
-// Kill sends SIGKILL to every process in g.
-func (g Group) Kill() {
-	if g.v2 && write(g.path("cgroup.kill"), 1) == nil {
-		return
-	}
-	for _, pid := range g.PIDs() {
-		_ = unix.Kill(pid, unix.SIGKILL)
-	}
-}
-
-// Destroy kills every process in g and removes it. A group that does not exist is no error.
-func (g Group) Destroy() error {
-	deadline := time.Now().Add(killTimeout)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		g.Kill()
-		err := g.rmdir()
-		if err == nil {
-			return nil
-		}
-		if err != unix.EBUSY || time.Now().After(deadline) {
-			return fmt.Errorf("remove cgroup %s: %w", g.name, err)
-		}
-		time.Sleep(pause)
-	}
 }

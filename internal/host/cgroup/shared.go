@@ -33,9 +33,9 @@ func (g Group) PIDCount() int { return int(readNumber(g.path("pids.current"))) }
 
 // UsedMiB is the memory of g and the groups below it, without the caches that the kernel can drop.
 func (g Group) UsedMiB() int {
-	usage, prefix := "memory.current", ""
+	usage, prefix := g.usageFile(), ""
 	if !g.v2 {
-		usage, prefix = "memory.usage_in_bytes", "total_"
+		prefix = "total_"
 	}
 	before := readNumber(g.path(usage))
 	stat, _ := os.ReadFile(g.path("memory.stat"))

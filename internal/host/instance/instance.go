@@ -52,6 +52,9 @@ type Instance struct {
 	// attached ends at Detach.
 	attached context.Context
 	detach   context.CancelFunc
+	// running ends when Destroy has seen the last of its processes exit.
+	running    context.Context
+	markExited context.CancelFunc
 
 	volumes volumes
 	// killedForMemory is set by KillForMemory.
@@ -86,6 +89,9 @@ func (in *Instance) Detach(cause error) {
 // If it fails, FreeLeftovers goes on trying.
 func (in *Instance) Destroy() error { return in.destroy() }
 
+// AfterExit has fn called once Destroy has freed the machine's memory, which is well before it returns.
+func (in *Instance) AfterExit(fn func()) { context.AfterFunc(in.running, fn) }
+
 // Destroyed is closed when Destroy is called.
 func (in *Instance) Destroyed() <-chan struct{} { return in.destroyed }
 
@@ -100,6 +106,7 @@ func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 		volumes:   volumes{server: idleVolumeServer()},
 	}
 	in.attached, in.detach = context.WithCancel(context.Background())
+	in.running, in.markExited = context.WithCancel(context.Background())
 	in.destroy = sync.OnceValue(in.end)
 	return in
 }
@@ -119,14 +126,17 @@ func (in *Instance) freeParts() error {
 	if err := in.cfg.Group.Destroy(); err != nil {
 		return err // the rest is still in use
 	}
+	in.markExited()
 	failpoint.Reach(failpoint.InDestroy)
 	// A part that cannot be freed does not keep the others.
+	var slotErr error
+	var slot sync.WaitGroup
+	if in.cfg.Slot != nil {
+		slot.Go(func() { slotErr = in.cfg.Slot.Destroy() })
+	}
 	releaseErr := in.launcher.Runtime.Release(in.cfg)
 	removeErr := os.RemoveAll(in.cfg.Dir)
-	var slotErr error
-	if in.cfg.Slot != nil {
-		slotErr = in.cfg.Slot.Destroy()
-	}
+	slot.Wait()
 	if err := errors.Join(releaseErr, removeErr, slotErr); err != nil {
 		return err
 	}

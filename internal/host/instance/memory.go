@@ -6,6 +6,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
+	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/host/memory"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
@@ -13,6 +14,8 @@ import (
 
 const (
 	shortestLook = 10 * time.Millisecond
+	// alarmDelay spares a sandbox that lives for only a moment the cost of setting an alarm.
+	alarmDelay = time.Second
 	// reclaimPause is how long a killed process has to give its memory back.
 	reclaimPause = 2 * time.Second
 	// longestShrink bounds the kills that are to make a guest smaller.
@@ -36,7 +39,11 @@ func (in *Instance) GuardMemory() {
 	// halfway to the hard limit only its growth is punished, so that a command can remove the files.
 	halfway := (limits.GuardedMiB + limits.MemoryMiB) / 2
 	tolerated := halfway
-	for {
+	in.undoAlarm() // the last daemon may have left an alarm
+	for began := time.Now(); ; {
+		if time.Since(began) > alarmDelay && in.awaitCharge(limits.GuardedMiB) {
+			tolerated = limits.GuardedMiB
+		}
 		used := in.UsedMiB()
 		if used > tolerated && !in.isUsingLoan() {
 			in.enforceSize(halfway)
@@ -53,6 +60,31 @@ func (in *Instance) GuardMemory() {
 			return
 		}
 	}
+}
+
+// awaitCharge returns once the machine may be using mib. It reports false, at once, if it is too close to that.
+func (in *Instance) awaitCharge(mib int) bool {
+	ctx, cancel := context.WithCancel(in.attached)
+	defer cancel()
+	alarm := in.setAlarm(mib, cancel)
+	if alarm == nil {
+		return false
+	}
+	alarm.Wait(ctx)
+	in.undoAlarm()
+	return true
+}
+
+// setAlarm returns nil if the machine must be watched without one. A change of its limit calls cancel.
+func (in *Instance) setAlarm(mib int, cancel func()) *cgroup.Alarm {
+	in.room.mu.Lock()
+	defer in.room.mu.Unlock()
+	if in.room.loan != nil || in.cfg.Group.ChargedMiB() > mib-slackMiB {
+		return nil
+	}
+	in.room.cancelAlarm = cancel
+	alarm, _ := in.cfg.Group.SetAlarm(mib) // some kernels have none
+	return alarm
 }
 
 // enforceSize ends a machine that is beyond its hard limit after the kills. Its cgroup may only slow it down.

@@ -42,6 +42,8 @@ type room struct {
 	loan *memory.Loan
 	// working is set until what the loan is for has ended.
 	working bool
+	// cancelAlarm, if set, wakes the guard.
+	cancelAlarm func()
 }
 
 func (in *Instance) limits() cgroup.Limits { return in.launcher.Runtime.Limits(in.Parts.Shape) }
@@ -179,8 +181,20 @@ func (in *Instance) takeLoan(loan *memory.Loan) error {
 	return nil
 }
 
+// undoAlarm puts the limit back that an alarm has lowered.
+func (in *Instance) undoAlarm() {
+	in.room.mu.Lock()
+	defer in.room.mu.Unlock()
+	if in.cfg.Group.V2() { // only there does an alarm change the limit
+		_ = in.fitLimitLocked() // the machine may have ended
+	}
+}
+
 // fitLimitLocked sets the limit that the loan allows. It stays above what is used, or the kernel would kill.
 func (in *Instance) fitLimitLocked() error {
+	if in.room.cancelAlarm != nil {
+		in.room.cancelAlarm()
+	}
 	limit := in.limits().MemoryMiB + in.room.loan.ExtraMiB()
 	return in.cfg.Group.SetMemory(max(limit, in.cfg.Group.Use().TotalMiB()+writeBufferMiB))
 }

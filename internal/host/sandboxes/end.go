@@ -110,6 +110,7 @@ func (s *Service) destroy(sb *sandbox) {
 		sb.gate.lock(context.Background())
 		sb.gate.unlock()
 		start := time.Now()
+		sb.inst.AfterExit(func() { s.releaseMemory(sb) })
 		if err := sb.inst.Destroy(); err != nil {
 			s.daemon.Log.Error("cannot destroy a sandbox", "sandbox", sb.id, "error", err)
 		}
@@ -118,9 +119,14 @@ func (s *Service) destroy(sb *sandbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sb.advanceLocked(ending)
-	sb.memory.Release()
+	s.releaseMemory(sb)
 	if s.byID[sb.id] == sb { // a later generation may have taken its place
 		delete(s.byID, sb.id)
 	}
+}
+
+// releaseMemory is safe to repeat.
+func (s *Service) releaseMemory(sb *sandbox) {
+	sb.memory.Release()
 	s.cfg.Heartbeat.Kick()
 }

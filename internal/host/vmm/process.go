@@ -10,15 +10,14 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/lib/pidfd"
 )
 
 // Process watches a machine's main process, which is not the daemon's child and so outlives it.
 type Process struct {
 	pid   int
-	pidfd *os.File
+	pidfd pidfd.Process
 	done  chan struct{}
 }
 
@@ -29,22 +28,17 @@ func Watch(pidFile string, group cgroup.Group) (*Process, error) {
 		return nil, err
 	}
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	process, err := pidfd.Open(pid)
 	if err != nil {
 		return nil, fmt.Errorf("the machine's process has exited: %w", err)
 	}
-	p := &Process{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), done: make(chan struct{})}
-	raw, err := p.pidfd.SyscallConn()
-	if err != nil || !slices.Contains(group.PIDs(), pid) {
+	p := &Process{pid: pid, pidfd: process, done: make(chan struct{})}
+	if !slices.Contains(group.PIDs(), pid) {
 		p.Close()
 		return nil, errors.New("the machine's process has exited")
 	}
 	go func() {
-		err := raw.Read(func(fd uintptr) bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n > 0
-		})
-		if err == nil {
+		if process.Wait() == nil {
 			close(p.done)
 		}
 	}()

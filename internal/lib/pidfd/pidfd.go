@@ -1,0 +1,36 @@
+// Package pidfd waits for the end of a process that is not a child, with no thread and no polling.
+package pidfd
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Process stays the same process even if its number is given to another. Wait heeds its file's deadline and Close.
+type Process struct{ *os.File }
+
+// Open fails if there is no such process.
+func Open(pid int) (Process, error) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return Process{}, err
+	}
+	return Process{os.NewFile(uintptr(fd), "pidfd")}, nil
+}
+
+// Wait returns nil once the process has exited.
+func (p Process) Wait() error {
+	raw, err := p.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Read(func(fd uintptr) bool {
+		for {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if err != unix.EINTR {
+				return n > 0
+			}
+		}
+	})
+}

@@ -15,7 +15,7 @@ import (
 
 // awaitHostOrUndo takes the sandbox back if its client goes meanwhile.
 func (p *Placer) awaitHostOrUndo(
-	ctx context.Context, sb *model.Sandbox, who model.Actor, answer <-chan store.Topic,
+	ctx context.Context, sb *model.Sandbox, who model.Actor, answer chan store.Topic,
 ) (*model.Sandbox, error) {
 	_, span := tracing.Start(ctx, "await host")
 	span.Set("hearth.sandbox", sb.ID)
@@ -32,7 +32,7 @@ func (p *Placer) awaitHostOrUndo(
 }
 
 // awaitHost returns the row once its host has answered, or once a silent host has been fenced off.
-func (p *Placer) awaitHost(ctx context.Context, sb *model.Sandbox, answer <-chan store.Topic) (*model.Sandbox, error) {
+func (p *Placer) awaitHost(ctx context.Context, sb *model.Sandbox, answer chan store.Topic) (*model.Sandbox, error) {
 	start := time.Now()
 	warm := sb.Source == "warm"
 	phase, limit := "start", p.cfg.StartTimeout
@@ -40,6 +40,10 @@ func (p *Placer) awaitHost(ctx context.Context, sb *model.Sandbox, answer <-chan
 		phase, limit = "ack", p.cfg.AckTimeout
 	}
 	defer p.observe(phase, start)
+	if warm {
+		ack := store.Ack{Host: sb.Host, ID: sb.ID, Generation: sb.Generation}
+		defer p.store.ExpectAck(ack, func() { wake(answer, store.Ready) })()
+	}
 	check := time.NewTicker(p.cfg.AckTimeout)
 	defer check.Stop()
 	for {

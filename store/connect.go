@@ -47,7 +47,7 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("database URL: %w", err)
 	}
-	s := &Store{log: log, timeout: cmp.Or(c.Timeout, DefaultTimeout), passwordFile: c.PasswordFile}
+	s := &Store{log: log, timeout: cmp.Or(c.Timeout, DefaultTimeout), passwordFile: c.PasswordFile, early: newEarlyAcks()}
 	cfg.ConnConfig.ConnectTimeout = s.stallLimit()
 	cfg.ConnConfig.RuntimeParams["application_name"] = "hearth"
 	cfg.ConnConfig.DialFunc = dialer.DialContext
@@ -79,6 +79,7 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.db.after = s.early
 	for _, field := range []**pool{&s.claims, &s.acks, &s.reports} {
 		*field, err = s.newPool(ctx, cfg, 1, settings+planOnce)
 		if err != nil {
@@ -99,7 +100,7 @@ func (s *Store) newPool(ctx context.Context, cfg *pgxpool.Config, size int32, se
 	if err != nil {
 		return nil, err
 	}
-	return &pool{opened, s.queryLimit()}, nil
+	return &pool{Pool: opened, limit: s.queryLimit()}, nil
 }
 
 var errReadOnly = errors.New("the database is read-only")

@@ -32,16 +32,18 @@ const (
 	// Replaced is raised locally for a subscriber whose host has another one now.
 	Replaced Topic = "replaced"
 
-	newEvents Topic = "events"
-	floorOut  Topic = "floor-out"
-	floorBack Topic = "floor-back"
+	newEvents  Topic = "events"
+	newAPINode Topic = "api"
+	floorOut   Topic = "floor-out"
+	floorBack  Topic = "floor-back"
 )
 
 // listener is the process's one listening connection: Postgres wakes all of them on every NOTIFY.
 type listener struct {
-	config *pgx.ConnConfig
-	since  atomic.Pointer[time.Time] // nil while it is not connected
-	floors sync.Map                  // probe id → chan struct{}
+	config    *pgx.ConnConfig
+	since     atomic.Pointer[time.Time] // nil while it is not connected
+	servesAPI bool
+	floors    sync.Map // probe id → chan struct{}
 
 	mu          sync.RWMutex
 	handlers    map[Topic][]func(ids []string)
@@ -80,6 +82,7 @@ func (s *Store) Listen(ctx context.Context, host string) {
 		err := s.listenOnce(ctx, host)
 		connectedFor := s.ListeningFor()
 		s.listener.since.Store(nil)
+		s.early.setSoleNode(false)
 		if ctx.Err() != nil {
 			s.sockets.setSilent(false) // nothing else would notice that it is back
 			return
@@ -111,7 +114,10 @@ func (s *Store) listenOnce(ctx context.Context, host string) error {
 	defer conn.Close(ctx)
 	err = within(ctx, s.timeout, func(ctx context.Context) error {
 		_, err := conn.Exec(ctx, keepalives+"LISTEN hearth; LISTEN "+pgx.Identifier{hostPrefix + host}.Sanitize())
-		return err
+		if err != nil || !s.listener.servesAPI {
+			return err
+		}
+		return s.joinAPINodes(ctx, conn)
 	})
 	if err != nil {
 		return err
@@ -145,6 +151,9 @@ func (s *Store) deliver(ctx context.Context, conn *pgx.Conn, host string) (heard
 		n, err := conn.WaitForNotification(wait)
 		if err == nil {
 			heard = true
+			if Topic(n.Payload) == newAPINode && n.PID != conn.PgConn().PID() {
+				s.early.setSoleNode(false)
+			}
 			s.dispatch(ctx, host, n)
 			continue
 		}

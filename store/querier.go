@@ -20,6 +20,8 @@ type querier interface {
 type pool struct {
 	*pgxpool.Pool
 	limit time.Duration
+	// after, if set, has writes that the pool's statements must see.
+	after *earlyAcks
 }
 
 // run takes fn for one transaction, and repeats it each time that it times out on a lock, which undoes it.
@@ -27,6 +29,9 @@ type pool struct {
 func (p *pool) run(ctx context.Context, fn func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, p.limit)
 	defer cancel()
+	if p.after != nil {
+		p.after.await(ctx)
+	}
 	for {
 		err := fn(ctx)
 		pgErr, ok := errors.AsType[*pgconn.PgError](err)

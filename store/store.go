@@ -20,6 +20,7 @@ type Store struct {
 	db, claims, acks, reports *pool
 	sockets                   sockets
 	listener                  listener
+	early                     *earlyAcks
 	readiness                 readiness
 	changes                   batch.Batcher[request, outcome]
 }

@@ -28,6 +28,7 @@ func (s *Store) Apply(ctx context.Context, who model.Actor, change lifecycle.Cha
 	if change.Action == lifecycle.ActionRollback {
 		return nil, fmt.Errorf("sandbox %s cannot be rolled back without a new generation", change.Sandbox)
 	}
+	s.early.await(ctx)
 	if ctx.Err() != nil {
 		return nil, classify(context.Cause(ctx))
 	}

@@ -128,6 +128,9 @@ func (n *Node) connectToDatabase(ctx context.Context) (err error) {
 	if err := n.openStore(ctx); err != nil {
 		return err
 	}
+	if n.opts.API {
+		n.store.ServeAPI()
+	}
 	n.background(func(ctx context.Context) { n.store.Listen(ctx, n.info.ID) })
 	if err := n.openKeyring(ctx); err != nil {
 		return err

@@ -32,6 +32,8 @@ func (h *session) Acknowledge(ctx context.Context, ack hostrpc.Acknowledgement) 
 	for i, id := range ack.IDs {
 		acks[i] = store.Ack{Host: h.id, ID: id, Generation: ack.Generations[i], Source: ack.Source}
 	}
+	written := h.store.AnnounceAcks(acks)
+	defer written()
 	return h.relay.acks.Do(ctx, acks)
 }
 

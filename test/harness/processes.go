@@ -24,6 +24,12 @@ func (n *Node) Instances() (names []string) {
 	return names
 }
 
+// Spares names the machines that have been started ahead.
+func (n *Node) Spares() []string {
+	hasGuest := func(name string) bool { return !strings.HasPrefix(name, "spare-") }
+	return slices.DeleteFunc(NamesIn(n.Dir+"/sandboxes"), hasGuest)
+}
+
 // Processes lists the host's live processes whose cgroup's path contains part. A machine
 // that was started ahead has a cgroup of another name, so the paths that it uses count too.
 func Processes(part string) (pids []int) {

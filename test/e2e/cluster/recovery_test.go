@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,15 +53,16 @@ func TestSandboxesOutliveTheDaemon(t *testing.T) {
 				want = append(want, id+"-1")
 			}
 			assert.ElementsMatch(t, want, Shared.Instances())
-			spares := map[string]int{"firecracker": 2}[Runtime]
+			const spareCount = 2
 			Eventually(t, "no process is left outside a known sandbox", func() bool {
-				known := spares
-				for _, instance := range want {
+				spares := Shared.Spares()
+				known := 0
+				for _, instance := range slices.Concat(want, spares) {
 					known += len(Processes(instance))
 				}
-				return len(Processes(name)) == known
+				return len(spares) == spareCount && len(Processes(name)) == known
 			})
-			assert.LessOrEqual(t, len(Must(os.ReadDir("/run/"+name+"/slots"))(t)), len(want)+spares+4)
+			assert.LessOrEqual(t, len(Must(os.ReadDir("/run/"+name+"/slots"))(t)), len(want)+spareCount+4)
 			Shared.RequireCountedUseIsReal(t)
 
 			Crash(t, b.ID)

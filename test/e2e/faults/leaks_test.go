@@ -23,6 +23,9 @@ import (
 // spareSlots is how many network slots a host keeps ready.
 const spareSlots = 4
 
+// spareMachines is how many runtimes it keeps started.
+const spareMachines = 2
+
 func (c *checker) checkLeaks() {
 	c.awaitNone("miscounted or without an owner", func() []string {
 		return slices.Concat(c.miscountedUse(), c.miscountedVolumes(), c.strayMachineParts(), c.strayFiles())
@@ -122,7 +125,7 @@ func (c *checker) strayMachineParts() []string {
 	}
 	hasGuest := func(name string) bool { return !strings.HasPrefix(name, "spare-") }
 	spares := slices.DeleteFunc(slices.Clone(folders), hasGuest)
-	spares = spares[:min(len(spares), map[string]int{"firecracker": 2}[Runtime])]
+	spares = spares[:min(len(spares), spareMachines)]
 	owners = append(owners, spares...)
 	groups = append(groups, spares...)
 
@@ -130,7 +133,7 @@ func (c *checker) strayMachineParts() []string {
 	strays = append(strays, Unowned("the cgroup", cgroupsBelow(machine), groups)...)
 	strays = append(strays, c.strayProcesses(machine)...)
 	if Runtime == "gvisor" {
-		strays = append(strays, Unowned("the runtime's state", NamesIn(runDir+"/vmm"), owners)...)
+		strays = append(strays, Unowned("the runtime's state", NamesIn(runDir+"/vmm"), groups)...)
 	}
 	if free := Unowned("the network namespace", NamesIn(runDir+"/slots"), slots); len(free) > spareSlots+len(spares) {
 		strays = append(strays, free...)

@@ -41,7 +41,7 @@ func leave(t *testing.T, l *instance.Launcher, name, group string) leftover {
 	slot, err := l.Slots.Get()
 	require.NoError(t, err)
 	left := leftover{dir: filepath.Join(l.Dir, name), slot: slot.Name(), group: l.Cgroup.Child(group)}
-	require.NoError(t, left.group.CreateUnlimited(cgroup.Normal))
+	require.NoError(t, left.group.CreateSpare(1000))
 	require.NoError(t, os.Mkdir(left.dir, 0o700))
 	parts := fmt.Appendf(nil,
 		`{"kit":"k","image":"i","shape":{"vcpus":1,"memory_mib":128,"disk_mib":64},"slot":%q,"group":%q}`,
@@ -141,7 +141,7 @@ func TestAStartThatFailsLeavesNothing(t *testing.T) {
 func block(t *testing.T, group cgroup.Group) (unblock func()) {
 	require.NoError(t, group.CreateParent())
 	child := group.Child("blocker")
-	require.NoError(t, child.CreateUnlimited(cgroup.Normal))
+	require.NoError(t, child.CreateSpare(1000))
 	return func() { require.NoError(t, child.Destroy()) }
 }
 

@@ -35,7 +35,7 @@ func TestAdmissionSeesWhatIsUsedUnderTheCap(t *testing.T) {
 	l.Respect(c)
 	assert.Equal(t, 384, l.FreeMiB())
 
-	require.NoError(t, child.CreateUnlimited(cgroup.Normal))
+	require.NoError(t, child.CreateSpare(1000))
 	holder := exec.Command("perl", "-e", `$| = 1; vec($x, 56 << 20, 8) = 1; print "held\n"; sleep 600`)
 	out, err := holder.StdoutPipe()
 	require.NoError(t, err)

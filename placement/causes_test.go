@@ -39,7 +39,7 @@ func TestASnapshotThatFitsNoHostIsNotCalledALackOfRoom(t *testing.T) {
 		VALUES ('saved', '', 'snapshot', 'ready', '', '{}', '', 'gone', true, 'gvisor', '{avx2,avx512f}',
 			1, 128, 64, 0, '{}', '{}')`)
 	claim := newClaim()
-	claim.Sandbox.Build = "saved"
+	claim.Sandbox.StartPoint = "saved"
 
 	_, err := newPlacer(t, db, time.Minute).Create(t.Context(), claim)
 	assert.True(t, fault.Is(err, apitype.CodeSnapshotUnusable))

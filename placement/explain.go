@@ -107,19 +107,19 @@ func (p *Placer) explainFull(ctx context.Context, req *request, onlyHost string)
 }
 
 // startsFrom is nil for a built-in template.
-func (p *Placer) startsFrom(ctx context.Context, claim model.Claim) (*model.Build, error) {
+func (p *Placer) startsFrom(ctx context.Context, claim model.Claim) (*model.StartPoint, error) {
 	if claim.Resume == "" {
-		return p.store.Build(ctx, claim.Sandbox.Build)
+		return p.store.StartPoint(ctx, claim.Sandbox.StartPoint)
 	}
 	row, err := p.store.Sandbox(ctx, claim.Resume)
 	if err != nil || row == nil {
 		return nil, err
 	}
-	return p.store.Build(ctx, cmp.Or(row.Snapshot, row.Build))
+	return p.store.StartPoint(ctx, cmp.Or(row.Snapshot, row.StartPoint))
 }
 
 // cannotRestore says why a host is no match for a snapshot, if it is not. The snapshot's own host judges for itself.
-func cannotRestore(h model.Host, saved *model.Build, boot bool) string {
+func cannotRestore(h model.Host, saved *model.StartPoint, boot bool) string {
 	if saved == nil || saved.Kind == model.KindTemplate || saved.Host == h.ID {
 		return ""
 	}

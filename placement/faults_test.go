@@ -50,7 +50,7 @@ func TestACreateIsRefusedIfWhatItNamesWasDeletedMeanwhile(t *testing.T) {
 	assert.ErrorContains(t, err, `tenant "gone"`)
 
 	fromBuild := newClaim()
-	fromBuild.Sandbox.Build = ident.New()
+	fromBuild.Sandbox.StartPoint = ident.New()
 	offer := store.Warm{ID: ident.New(), Host: "a", Runtime: "gvisor", Spec: fromBuild.Sandbox.Spec}
 	require.NoError(t, st.AddWarm(t.Context(), offer))
 	_, err = p.Create(t.Context(), fromBuild)

@@ -234,7 +234,7 @@ func (p *Placer) place(ctx context.Context, req *request) (_ *model.Sandbox, res
 			return nil, "", fault.New(apitype.CodeNotRunning, "sandbox %s is suspended", claim.Resume)
 		case r.Outcome == store.VolumeAway:
 			return nil, "", fault.New(apitype.CodeConflict, "%s", r.Detail)
-		case r.Outcome == store.BuildGone:
+		case r.Outcome == store.StartPointGone:
 			return nil, "", fault.New(apitype.CodeTemplateNotFound, "%.255q has been deleted", claim.Sandbox.Template)
 		case r.Outcome == store.Full, reason == lifecycle.HostRefused:
 			// Time in the queue counts, or each create behind this one would wait as long again.

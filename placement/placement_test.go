@@ -24,7 +24,7 @@ import (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-var spec = model.Spec{Build: "base", Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}}
+var spec = model.Spec{StartPoint: "base", Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}}
 
 func newPlacer(t *testing.T, db pgtest.DB, ack time.Duration) *Placer {
 	return newPlacerWith(t, db, Config{AckTimeout: ack, StartTimeout: time.Minute})

@@ -32,7 +32,7 @@ func (p *Placer) Retag(ctx context.Context, who model.Actor, tenant string, name
 // stillFilling reports whether one of the tags' pools has fewer of the next build ready than it needs.
 func stillFilling(pools []model.Pool, tenant string, names []string, build string) bool {
 	for i, next := range pools {
-		if !next.Next || next.Build != build || next.Tenant != tenant || !slices.Contains(names, next.Template) {
+		if !next.Next || next.StartPoint != build || next.Tenant != tenant || !slices.Contains(names, next.Template) {
 			continue
 		}
 		present := pools[i-1] // a tag's next build is listed right after its present one

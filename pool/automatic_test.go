@@ -13,7 +13,7 @@ import (
 )
 
 func sized(build string, memoryMiB int) model.Spec {
-	return model.Spec{Build: build, Shape: apitype.Shape{MemoryMiB: memoryMiB}}
+	return model.Spec{StartPoint: build, Shape: apitype.Shape{MemoryMiB: memoryMiB}}
 }
 
 func (m *Manager) miss(spec model.Spec, count int) {

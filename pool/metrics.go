@@ -60,7 +60,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		size := fmt.Sprintf("%dx%dx%d", spec.VCPUs, spec.MemoryMiB, spec.DiskMiB)
 		for _, s := range series {
-			out <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(p), spec.Build, size)
+			out <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(p), spec.StartPoint, size)
 		}
 	}
 }

@@ -270,6 +270,6 @@ func (m *Manager) warm(ctx context.Context, p *pool, id string) {
 	case errors.Is(err, ErrNoRoom):
 		p.retryAt = time.Now().Add(firstBackoff)
 	case err != nil && ctx.Err() == nil:
-		m.log.Warn("cannot warm a sandbox", "build", p.spec.Build, "retry_in", p.fail(time.Now()), "error", err)
+		m.log.Warn("cannot warm a sandbox", "build", p.spec.StartPoint, "retry_in", p.fail(time.Now()), "error", err)
 	}
 }

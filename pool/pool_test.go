@@ -53,7 +53,7 @@ func (l *ledger) after(d time.Duration) ([]string, int) {
 
 const autoMiB = 1024
 
-var spec = model.Spec{Build: "base"}
+var spec = model.Spec{StartPoint: "base"}
 
 func run(t *testing.T, b Bounds, err error) (*Manager, *ledger) {
 	l := &ledger{warm: map[string]bool{}, err: err}

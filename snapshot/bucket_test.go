@@ -103,8 +103,8 @@ func (s *testS3) open(c testCluster) *Bucket {
 
 // addAndDelete records a snapshot that names the artifacts, and deletes it.
 func (c testCluster) addAndDelete(t *testing.T, artifacts ...string) {
-	b := model.Build{ID: "deleted", Kind: model.KindSnapshot, Status: model.Built, Artifacts: artifacts}
-	require.NoError(t, c.Records.(*store.Store).AddBuild(t.Context(), model.System, &b))
+	b := model.StartPoint{ID: "deleted", Kind: model.KindSnapshot, Status: model.Built, Artifacts: artifacts}
+	require.NoError(t, c.Records.(*store.Store).AddStartPoint(t.Context(), model.System, &b))
 	c.SQL(t, `DELETE FROM builds`)
 }
 

@@ -15,7 +15,7 @@ const RemovalLease = 2 * time.Minute
 const isUnneeded = `NOT EXISTS (SELECT FROM builds WHERE artifacts @> ARRAY[a])
 	AND NOT EXISTS (SELECT FROM builds WHERE id = a AND status <> 'failed')`
 
-// Unneeded returns those of the artifacts that no build names and that are not builds themselves.
+// Unneeded returns those of the artifacts that no start point names and that are not start points themselves.
 func (s *Store) Unneeded(ctx context.Context, artifacts []string) ([]string, error) {
 	return column[string](ctx, s.db, `SELECT a FROM unnest(@artifacts::text[]) a WHERE `+isUnneeded,
 		args{"artifacts": artifacts})

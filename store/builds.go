@@ -4,116 +4,18 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"strings"
-	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
-const buildColumns = `b.id, b.seq, b.tenant, b.kind, b.status, b.error, b.names, b.sandbox, b.host, b.shared,
-	b.runtime, b.architecture, b.cpu, '', b.cpu_features, b.kernel, b.vcpus, b.memory_mib, b.disk_mib, b.stored_bytes,
-	b.artifacts, b.setup, b.created_at, b.released_at IS NOT NULL`
-
-var scanBuild = pgx.RowToStructByPos[model.Build]
-
-func insertBuild(ctx context.Context, tx querier, b *model.Build) error {
-	inserted, err := exists(ctx, tx, `
-		INSERT INTO builds (id, tenant, kind, status, names, sandbox, host, shared, runtime,
-			architecture, cpu, cpu_features, kernel, vcpus, memory_mib, disk_mib, stored_bytes, artifacts, setup)
-		VALUES (@id, @tenant, @kind, @status, coalesce(@names::text[], '{}'), @sandbox, @host, @shared, @runtime,
-			@architecture, @cpu, coalesce(@cpu_features::text[], '{}'), @kernel, @vcpus, @memory_mib, @disk_mib,
-			@stored_bytes, coalesce(@artifacts::text[], '{}'), @setup)
-		ON CONFLICT DO NOTHING RETURNING 1`,
-		args{
-			"id": b.ID, "tenant": b.Tenant, "kind": b.Kind, "status": b.Status, "names": b.Names,
-			"sandbox": b.Sandbox, "host": b.Host, "shared": b.Shared, "runtime": b.Runtime,
-			"architecture": b.Architecture, "cpu": b.CPU, "cpu_features": b.CPUFeatures, "kernel": b.Kernel,
-			"vcpus": b.VCPUs, "memory_mib": b.MemoryMiB, "disk_mib": b.DiskMiB,
-			"stored_bytes": b.StoredBytes, "artifacts": b.Artifacts, "setup": b.Setup,
-		})
-	if !inserted {
-		return err
-	}
-	return chargeShared(ctx, tx, b)
-}
-
-// releaseBuild stops charging for a build. Its row and its files stay while a sandbox is made from it.
-func releaseBuild(ctx context.Context, tx querier, id string) error {
-	return exec(ctx, tx, `UPDATE builds SET released_at = now() WHERE id = @id AND released_at IS NULL`, args{"id": id})
-}
-
-var addBuildActions = map[string]string{
-	model.KindTemplate: "template.build",
-	model.KindSnapshot: "snapshot.create",
-	model.KindFork:     "sandbox.fork",
-}
-
-// AddBuild records a snapshot or a fork, which get their names at once, or a template that is still to be built.
-func (s *Store) AddBuild(ctx context.Context, who model.Actor, b *model.Build) error {
-	return s.transact(ctx, func(tx querier) error { return addBuild(ctx, tx, who, b) })
-}
-
-func addBuild(ctx context.Context, tx querier, who model.Actor, b *model.Build) error {
-	if err := requireTenant(ctx, tx, b.Tenant); err != nil {
-		return err
-	}
-	if err := checkNames(ctx, tx, b); err != nil {
-		return err
-	}
-	if err := insertBuild(ctx, tx, b); err != nil {
-		return err
-	}
-	entry := model.Entry{
-		Actor: who, Tenant: b.Tenant, Action: addBuildActions[b.Kind], Target: cmp.Or(b.Sandbox, b.ID), Detail: b.ID,
-	}
-	if err := logAction(ctx, tx, entry); err != nil {
-		return err
-	}
-	if err := requireStorage(ctx, tx, b.Tenant); err != nil {
-		return err
-	}
-	if b.Kind == model.KindFork {
-		return releaseForkIn(ctx, tx, b.ID, forkLease)
-	}
-	if b.Status != model.Built || len(b.Names) == 0 {
-		return nil
-	}
-	if err := moveTags(ctx, tx, b.Tenant, b.Names, b.ID); err != nil {
-		return err
-	}
-	return exec(ctx, tx, `SELECT `+catalogChanged)
-}
-
-// Build returns a row in any status, or nil.
-func (s *Store) Build(ctx context.Context, id string) (*model.Build, error) {
-	return first(ctx, s.db, scanBuild, `SELECT `+buildColumns+` FROM builds b WHERE id = @id`, args{"id": id})
-}
-
-// Snapshots lists a page of those in scope, newest first, with the names that they have now.
-func (s *Store) Snapshots(
-	ctx context.Context, scope, sandbox, name string, before int64, limit int,
-) ([]model.Build, error) {
-	columns := strings.Replace(buildColumns, "b.names", "ARRAY(SELECT name FROM tags WHERE build = b.id ORDER BY 1)", 1)
-	return query(ctx, s.db, scanBuild, `
-		SELECT `+columns+` FROM builds b
-		WHERE kind = 'snapshot' AND released_at IS NULL AND seq < @before AND within(tenant, @scope)
-			AND @sandbox IN ('', sandbox)
-			AND (@name IN ('', id) OR EXISTS (
-				SELECT FROM tags t WHERE t.build = b.id AND @name IN (t.name, split_part(t.name, ':', 1))))
-		ORDER BY seq DESC LIMIT @limit`,
-		args{"before": cmp.Or(before, math.MaxInt64), "scope": scope, "sandbox": sandbox, "name": name, "limit": limit})
-}
-
 // TemplateBuilds lists a page of the builds and pulls in scope, newest first. status may be empty.
 func (s *Store) TemplateBuilds(
 	ctx context.Context, scope, status string, before int64, limit int,
-) ([]model.Build, error) {
-	return query(ctx, s.db, scanBuild, `
-		SELECT `+buildColumns+` FROM builds b
+) ([]model.StartPoint, error) {
+	return query(ctx, s.db, scanStartPoint, `
+		SELECT `+startPointColumns+` FROM builds b
 		WHERE kind = 'template' AND released_at IS NULL AND seq < @before AND within(tenant, @scope)
 			AND @status IN ('', status)
 		ORDER BY seq DESC LIMIT @limit`,
@@ -127,7 +29,7 @@ func (s *Store) StartBuild(ctx context.Context, id string) (bool, error) {
 }
 
 // StageBuild records what a build has made, after which hosts can warm it. Its status changes with its tags.
-func (s *Store) StageBuild(ctx context.Context, b *model.Build) error {
+func (s *Store) StageBuild(ctx context.Context, b *model.StartPoint) error {
 	return s.transact(ctx, func(tx querier) error {
 		err := requireRow(ctx, tx, fault.New(apitype.CodeConflict, "the build was given up"), `
 			UPDATE builds SET shared = @shared, artifacts = @artifacts, setup = @setup, architecture = @architecture,
@@ -168,7 +70,7 @@ func (s *Store) FailBuilds(ctx context.Context, buildOrHost, why string) error {
 }
 
 // CancelBuild fails a build that is waiting or in progress. It does nothing to any other.
-func (s *Store) CancelBuild(ctx context.Context, who model.Actor, b *model.Build) error {
+func (s *Store) CancelBuild(ctx context.Context, who model.Actor, b *model.StartPoint) error {
 	return s.transact(ctx, func(tx querier) error {
 		unfinished, err := exists(ctx, tx, `
 			UPDATE builds SET status = 'building' WHERE id = @id AND status IN ('waiting', 'building') RETURNING 1`,
@@ -181,31 +83,5 @@ func (s *Store) CancelBuild(ctx context.Context, who model.Actor, b *model.Build
 			return err
 		}
 		return failBuilds(ctx, tx, b.ID, "it was cancelled")
-	})
-}
-
-// forkLease is how long a fork's snapshot waits for its first child. The tenant cannot see
-// it, so it is released from the start: it is never charged, and goes even if its maker dies.
-const forkLease = time.Minute
-
-func releaseForkIn(ctx context.Context, db querier, id string, wait time.Duration) error {
-	return exec(ctx, db, `
-		UPDATE builds SET released_at = least(released_at, now() + @wait::interval) WHERE id = @id AND kind = 'fork'`,
-		args{"id": id, "wait": wait})
-}
-
-// ReleaseFork lets a fork's snapshot go once its children have.
-func (s *Store) ReleaseFork(ctx context.Context, id string) error {
-	return releaseForkIn(ctx, s.db, id, 0)
-}
-
-// DeleteSnapshot removes a snapshot and its names. Sandboxes that were made from it are not touched.
-func (s *Store) DeleteSnapshot(ctx context.Context, who model.Actor, b *model.Build) error {
-	entry := model.Entry{Actor: who, Tenant: b.Tenant, Action: "snapshot.delete", Target: b.ID}
-	return s.changeCatalog(ctx, entry, func(tx querier) error {
-		if _, err := removeTags(ctx, tx, `build = @build`, args{"build": b.ID}); err != nil {
-			return err
-		}
-		return releaseBuild(ctx, tx, b.ID)
 	})
 }

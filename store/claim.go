@@ -29,8 +29,8 @@ const (
 	StaysSuspended Outcome = "stays_suspended"
 	// VolumeAway means that no host can be given its volumes, as Detail says.
 	VolumeAway Outcome = "volume_away"
-	// BuildGone means that what it was to start from has been deleted.
-	BuildGone Outcome = "build_gone"
+	// StartPointGone means that what it was to start from has been deleted.
+	StartPointGone Outcome = "build_gone"
 )
 
 // ClaimResult has a Sandbox for Assigned and Repeat.
@@ -78,7 +78,7 @@ func claimStatement(c model.Claim) (string, args) {
 		"timeout": timeoutOf(c), "start": time.Duration(c.StartTimeoutMS) * time.Millisecond,
 	}
 	if c.Resume == "" {
-		a["built_in"] = model.BuiltIn(c.Sandbox.Build)
+		a["built_in"] = model.BuiltIn(c.Sandbox.StartPoint)
 		return assignCreate, a
 	}
 	maps.Copy(a, args{"id": c.Resume, "resize": c.Resize, "moving": c.Moving})

@@ -24,7 +24,7 @@ import (
 func pick[T any](rnd *rand.Rand, choices ...T) T { return choices[rnd.IntN(len(choices))] }
 
 func specOf(vcpus int) model.Spec {
-	return model.Spec{Build: "base", Shape: apitype.Shape{VCPUs: vcpus, MemoryMiB: 128 * vcpus, DiskMiB: 64}}
+	return model.Spec{StartPoint: "base", Shape: apitype.Shape{VCPUs: vcpus, MemoryMiB: 128 * vcpus, DiskMiB: 64}}
 }
 
 // randomCluster has limits that a few batches reach, some already passed, and hosts that must not be used.

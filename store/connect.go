@@ -47,7 +47,8 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("database URL: %w", err)
 	}
-	s := &Store{log: log, timeout: cmp.Or(c.Timeout, DefaultTimeout), passwordFile: c.PasswordFile, early: newEarlyAcks()}
+	s := &Store{log: log, timeout: cmp.Or(c.Timeout, DefaultTimeout), passwordFile: c.PasswordFile}
+	s.early = newEarlyAcks()
 	cfg.ConnConfig.ConnectTimeout = s.stallLimit()
 	cfg.ConnConfig.RuntimeParams["application_name"] = "hearth"
 	cfg.ConnConfig.DialFunc = dialer.DialContext

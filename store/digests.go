@@ -19,7 +19,7 @@ func keysAndValues(m map[string]string) (keys, values []string) {
 }
 
 // RecordDigests binds each artifact's name to its digest, before a host shares it. The first digest of a name stands.
-// It is replaced only while no build has the artifact: by its own host, as after a save that was cut short,
+// It is replaced only while no start point has the artifact: by its own host, as after a save that was cut short,
 // or by any once that host has been revoked.
 func (s *Store) RecordDigests(ctx context.Context, host string, digests map[string]string) error {
 	names, values := keysAndValues(digests)
@@ -64,7 +64,7 @@ func (s *Store) DigestOf(ctx context.Context, artifact string) (string, error) {
 	return *digest, nil
 }
 
-// sweepDigests waits far longer than it takes from RecordDigests to the build that names the artifact.
+// sweepDigests waits far longer than it takes from RecordDigests to the start point that names the artifact.
 func (s *Store) sweepDigests(ctx context.Context) error {
 	return s.sweepUnnamed(ctx, "digests", "artifact", 24*time.Hour)
 }

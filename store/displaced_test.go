@@ -14,7 +14,7 @@ import (
 )
 
 func (c cluster) suspendFor(id string, generation int, reason lifecycle.Reason) {
-	saved := &model.Build{ID: ident.New(), Tenant: "a", Kind: model.KindSuspend, Status: model.Built, Host: "h"}
+	saved := &model.StartPoint{ID: ident.New(), Tenant: "a", Kind: model.KindSuspend, Status: model.Built, Host: "h"}
 	done, err := c.ApplySuspend(c.t.Context(), model.System, lifecycle.Suspend(id, generation, reason), saved)
 	require.NoError(c.t, err)
 	require.True(c.t, done)

@@ -8,7 +8,7 @@ import (
 )
 
 // numberingAfterSuspend lets the next generation go on in the same epoch, if it can go on where this one stops.
-func numberingAfterSuspend(row *model.Sandbox, saved *model.Build) model.Numbering {
+func numberingAfterSuspend(row *model.Sandbox, saved *model.StartPoint) model.Numbering {
 	next := model.Numbering{PlainBefore: row.Options.Numbering.PlainBefore}
 	if !saved.Setup.DiskOnly {
 		next.Epoch = row.Epoch()

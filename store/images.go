@@ -30,7 +30,7 @@ type Image struct {
 }
 
 const selectImages = `
-	SELECT t.tenant, t.name, t.updated_at, ` + buildColumns + `,
+	SELECT t.tenant, t.name, t.updated_at, ` + startPointColumns + `,
 		coalesce(l.confirmed_at, b.created_at), l.failing_since, coalesce(l.error, '')
 	FROM tags t JOIN builds b ON b.id = t.build LEFT JOIN image_lookups l ON l.build = b.id`
 
@@ -50,7 +50,9 @@ func (s *Store) Images(ctx context.Context, tenant, after string, limit int) ([]
 
 // AddPull records b unless the same image is being pulled on a live host, and returns the id of that pull or of b.
 // With ifAbsent, the build of an image that has been pulled counts too.
-func (s *Store) AddPull(ctx context.Context, who model.Actor, b *model.Build, ifAbsent bool) (id string, err error) {
+func (s *Store) AddPull(
+	ctx context.Context, who model.Actor, b *model.StartPoint, ifAbsent bool,
+) (id string, err error) {
 	err = s.transact(ctx, func(tx querier) error {
 		found, err := column[string](ctx, tx, `
 			SELECT build FROM tags WHERE @if_absent AND tenant = @tenant AND name = @name
@@ -66,7 +68,7 @@ func (s *Store) AddPull(ctx context.Context, who model.Actor, b *model.Build, if
 			return nil
 		}
 		id = b.ID
-		return addBuild(ctx, tx, who, b)
+		return addStartPoint(ctx, tx, who, b)
 	})
 	return id, err
 }

@@ -24,9 +24,9 @@ func newCatalog(t *testing.T) catalog {
 	return c
 }
 
-func (c catalog) stage(name string, layers map[string]int64) *model.Build {
-	b := &model.Build{Status: model.Building, Names: []string{name}, SharedBytes: layers}
-	b.ID = c.AddBuild(c.t, *b)
+func (c catalog) stage(name string, layers map[string]int64) *model.StartPoint {
+	b := &model.StartPoint{Status: model.Building, Names: []string{name}, SharedBytes: layers}
+	b.ID = c.AddStartPoint(c.t, *b)
 	for layer := range layers {
 		b.Artifacts = append(b.Artifacts, layer)
 	}
@@ -41,7 +41,7 @@ func (c catalog) build(name string, layers map[string]int64) string {
 }
 
 func (c catalog) storedBytes(id string) int64 {
-	b, err := c.Store.Build(c.t.Context(), id)
+	b, err := c.Store.StartPoint(c.t.Context(), id)
 	require.NoError(c.t, err)
 	return b.StoredBytes
 }
@@ -84,7 +84,7 @@ func TestOnlyIdleImagesAreForgotten(t *testing.T) {
 	}
 	pool := model.Pool{Template: model.ImagePrefix + "pooled", Spec: hosttest.Spec}
 	require.NoError(t, c.Store.PutPool(ctx, model.System, pool))
-	c.Assign(t, model.Sandbox{Spec: model.Spec{Build: ids["running"], Shape: hosttest.Spec.Shape}})
+	c.Assign(t, model.Sandbox{Spec: model.Spec{StartPoint: ids["running"], Shape: hosttest.Spec.Shape}})
 	require.NoError(t, c.Store.MoveTags(ctx, model.System, "", []string{"named:1"}, ids["named"]))
 	c.build("template:1", map[string]int64{"template": 1})
 	all = append(all, "template")
@@ -104,7 +104,7 @@ func TestOnlyIdleImagesAreForgotten(t *testing.T) {
 func TestAPullIsJoinedOnlyWhileItsHostLives(t *testing.T) {
 	c, ctx := newCatalog(t), t.Context()
 	pull := func() string {
-		id, err := c.Store.AddPull(ctx, model.System, &model.Build{
+		id, err := c.Store.AddPull(ctx, model.System, &model.StartPoint{
 			ID: ident.New(), Kind: model.KindTemplate, Status: model.Waiting, Host: hosttest.Host,
 			Names: []string{model.ImagePrefix + "app"},
 		}, true)

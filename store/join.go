@@ -133,10 +133,10 @@ const (
 	builtBy = `x.host = @host AND x.status = 'building'`
 )
 
-// BuildFor is Build for a host that is not trusted. It returns nil unless the host has work that needs the build.
-func (s *Store) BuildFor(ctx context.Context, host, id string) (*model.Build, error) {
-	return first(ctx, s.db, scanBuild, `
-		SELECT `+buildColumns+` FROM builds b WHERE id = @id AND (
+// StartPointFor is StartPoint for a host that is not trusted. It returns nil unless the host has work that needs it.
+func (s *Store) StartPointFor(ctx context.Context, host, id string) (*model.StartPoint, error) {
+	return first(ctx, s.db, scanStartPoint, `
+		SELECT `+startPointColumns+` FROM builds b WHERE id = @id AND (
 			b.host = @host
 			OR EXISTS (SELECT FROM sandboxes s WHERE `+heldBy+` AND (b.id IN (s.build, s.snapshot) OR s.id = b.sandbox))
 			OR `+warmedBy+`

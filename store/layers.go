@@ -54,7 +54,7 @@ func (s *Store) sweepBlobs(ctx context.Context) error {
 	return s.sweepUnnamed(ctx, "tenant_blobs", "layer", keep)
 }
 
-// sweepUnnamed deletes a table's rows whose artifact no build names, once their seen_at is older than keep.
+// sweepUnnamed deletes a table's rows whose artifact no start point names, once their seen_at is older than keep.
 func (s *Store) sweepUnnamed(ctx context.Context, table, artifactColumn string, keep time.Duration) error {
 	return exec(ctx, s.db, `
 		WITH due AS (
@@ -66,8 +66,8 @@ func (s *Store) sweepUnnamed(ctx context.Context, table, artifactColumn string, 
 		args{"keep": keep})
 }
 
-// chargeShared adds to a build's stored bytes those of its SharedBytes that its tenant does not pay for yet.
-func chargeShared(ctx context.Context, tx querier, b *model.Build) error {
+// chargeShared adds to a start point's stored bytes those of its SharedBytes that its tenant does not pay for yet.
+func chargeShared(ctx context.Context, tx querier, b *model.StartPoint) error {
 	if len(b.SharedBytes) == 0 {
 		return nil
 	}

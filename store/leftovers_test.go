@@ -16,14 +16,16 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-func newFork() *model.Build {
-	return &model.Build{ID: ident.New(), Tenant: "a", Kind: model.KindFork, Status: model.Built, StoredBytes: 5 << 20}
+func newFork() *model.StartPoint {
+	return &model.StartPoint{
+		ID: ident.New(), Tenant: "a", Kind: model.KindFork, Status: model.Built, StoredBytes: 5 << 20,
+	}
 }
 
 func TestAForkWhoseMakerDiedIsNotChargedAndIsCollected(t *testing.T) {
 	c := newCluster(t)
 	fork := newFork()
-	require.NoError(t, c.AddBuild(t.Context(), model.System, fork))
+	require.NoError(t, c.AddStartPoint(t.Context(), model.System, fork))
 	tenants, err := c.Tenants(t.Context(), "a", "a", 1)
 	require.NoError(t, err)
 	assert.Zero(t, tenants[0].Use.StorageMiB)
@@ -31,22 +33,22 @@ func TestAForkWhoseMakerDiedIsNotChargedAndIsCollected(t *testing.T) {
 	for minutes, kept := range []bool{true, false} {
 		c.exec(`UPDATE builds SET released_at = released_at - $1 * interval '70 s'`, minutes)
 		require.NoError(t, c.Sweep(t.Context(), time.Hour))
-		row, err := c.Build(t.Context(), fork.ID)
+		row, err := c.StartPoint(t.Context(), fork.ID)
 		require.NoError(t, err)
 		assert.Equal(t, kept, row != nil)
 	}
 
 	limited := store.Tenant{Path: "a", Limits: store.Limits{StorageMiB: new(int64(4))}}
 	require.NoError(t, c.PutTenant(t.Context(), model.System, limited))
-	assert.True(t, fault.Is(c.AddBuild(t.Context(), model.System, newFork()), apitype.CodeLimitExceeded))
+	assert.True(t, fault.Is(c.AddStartPoint(t.Context(), model.System, newFork()), apitype.CodeLimitExceeded))
 }
 
 func TestATagWhoseMoverDiedLosesItsSecondPool(t *testing.T) {
 	c := newCluster(t)
 	ctx, names := t.Context(), []string{"app:default"}
 	addTemplate := func() string {
-		b := &model.Build{ID: ident.New(), Tenant: "a", Kind: model.KindTemplate, Status: model.Built}
-		require.NoError(t, c.AddBuild(ctx, model.System, b))
+		b := &model.StartPoint{ID: ident.New(), Tenant: "a", Kind: model.KindTemplate, Status: model.Built}
+		require.NoError(t, c.AddStartPoint(ctx, model.System, b))
 		return b.ID
 	}
 	present, next := addTemplate(), addTemplate()
@@ -58,7 +60,7 @@ func TestATagWhoseMoverDiedLosesItsSecondPool(t *testing.T) {
 		pools, err := c.Pools(ctx)
 		require.NoError(t, err)
 		for _, p := range pools {
-			builds = append(builds, p.Build)
+			builds = append(builds, p.StartPoint)
 		}
 		return builds
 	}
@@ -79,8 +81,8 @@ func TestATenantInheritsNothingFromAnEarlierOneOfItsName(t *testing.T) {
 	require.NoError(t, err)
 	c.perform(lifecycle.ActionAcknowledge, claim.Sandbox.Ticket)
 	c.perform(lifecycle.ActionDelete, claim.Sandbox.Ticket)
-	failed := &model.Build{ID: ident.New(), Tenant: "a", Kind: model.KindTemplate, Status: model.BuildFailed}
-	require.NoError(t, c.AddBuild(ctx, model.System, failed))
+	failed := &model.StartPoint{ID: ident.New(), Tenant: "a", Kind: model.KindTemplate, Status: model.BuildFailed}
+	require.NoError(t, c.AddStartPoint(ctx, model.System, failed))
 	_, err = c.PutSecret(ctx, model.System, store.Secret{ID: ident.New(), Tenant: "a", Name: "s", Sealed: []byte{1}})
 	require.NoError(t, err)
 
@@ -94,7 +96,7 @@ func TestATenantInheritsNothingFromAnEarlierOneOfItsName(t *testing.T) {
 	results, err := c.Claim(ctx, []model.Claim{claim})
 	require.NoError(t, err)
 	assert.Equal(t, store.Assigned, results[0].Outcome)
-	build, err := c.Build(ctx, failed.ID)
+	build, err := c.StartPoint(ctx, failed.ID)
 	require.NoError(t, err)
 	assert.Equal(t, "", build.Tenant, "the build passes to the parent")
 	secrets, err := c.Secrets(ctx, "a", "")
@@ -108,11 +110,11 @@ func TestNothingIsStoredForADeletedTenant(t *testing.T) {
 	ctx := t.Context()
 	require.NoError(t, c.DeleteTenant(ctx, model.System, "a"))
 	_, secretErr := c.PutSecret(ctx, model.System, store.Secret{ID: "s", Tenant: "a", Name: "s", Sealed: []byte{1}})
-	snapshot := &model.Build{ID: "b", Tenant: "a", Kind: model.KindSnapshot, Status: model.Built}
+	snapshot := &model.StartPoint{ID: "b", Tenant: "a", Kind: model.KindSnapshot, Status: model.Built}
 	for what, err := range map[string]error{
 		"secret":   secretErr,
 		"volume":   c.AddVolume(ctx, model.System, store.Volume{ID: "v", Tenant: "a", Name: "v"}),
-		"snapshot": c.AddBuild(ctx, model.System, snapshot),
+		"snapshot": c.AddStartPoint(ctx, model.System, snapshot),
 		"key":      c.AddKey(ctx, model.System, store.Key{ID: "k", Hash: []byte{1}, Tenant: "a", Role: "user"}),
 		"pool":     c.PutPool(ctx, model.System, model.Pool{Tenant: "a"}),
 	} {

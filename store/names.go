@@ -11,16 +11,16 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
-// nameHolder is a build that has a name, or will have it once it is ready.
+// nameHolder is a start point that has a name, or will have it once it is ready.
 type nameHolder struct{ Name, Build, Kind, Status, Sandbox string }
 
 // CheckNames refuses to give b a name that would be taken from its holder. A template's name moves only to a template,
 // and a snapshot's only to a snapshot of the same sandbox. Each transaction that gives a name checks this again.
-func (s *Store) CheckNames(ctx context.Context, b *model.Build) error {
+func (s *Store) CheckNames(ctx context.Context, b *model.StartPoint) error {
 	return checkNames(ctx, s.db, b)
 }
 
-func checkNames(ctx context.Context, db querier, b *model.Build) error {
+func checkNames(ctx context.Context, db querier, b *model.StartPoint) error {
 	if len(b.Names) == 0 {
 		return nil
 	}
@@ -45,7 +45,7 @@ func checkNames(ctx context.Context, db querier, b *model.Build) error {
 	return nil
 }
 
-func checkName(b *model.Build, name string, holders []nameHolder) error {
+func checkName(b *model.StartPoint, name string, holders []nameHolder) error {
 	var template *nameHolder
 	for _, h := range holders {
 		switch {
@@ -72,9 +72,10 @@ func checkName(b *model.Build, name string, holders []nameHolder) error {
 	return nil
 }
 
-// checkTags is checkNames for a build that exists already.
+// checkTags is checkNames for a start point that exists already.
 func checkTags(ctx context.Context, tx querier, tenant string, names []string, build string) error {
-	b, err := first(ctx, tx, scanBuild, `SELECT `+buildColumns+` FROM builds b WHERE id = @id`, args{"id": build})
+	b, err := first(ctx, tx, scanStartPoint, `SELECT `+startPointColumns+` FROM builds b WHERE id = @id`,
+		args{"id": build})
 	if err != nil {
 		return err
 	}

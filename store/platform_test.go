@@ -32,13 +32,13 @@ func TestPlacementAndHostsAgreeOnWhereASnapshotRestores(t *testing.T) {
 	for range 200 {
 		host := model.Host{ID: "h", Runtime: "gvisor", FreeMiB: 1024, Platform: randomPlatform(random)}
 		require.NoError(t, c.Heartbeat(t.Context(), host, time.Hour))
-		saved := model.Build{
+		saved := model.StartPoint{
 			ID: ident.New(), Kind: model.KindSnapshot, Status: model.Built, Host: "gone", Shared: true,
 			Platform: randomPlatform(random),
 		}
-		require.NoError(t, c.AddBuild(t.Context(), model.System, &saved))
+		require.NoError(t, c.AddStartPoint(t.Context(), model.System, &saved))
 		claim := newClaim()
-		claim.Sandbox.Build = saved.ID
+		claim.Sandbox.StartPoint = saved.ID
 		claim.Boot = random.IntN(4) == 0
 		if claim.Boot {
 			saved.Platform = saved.ForDisk()

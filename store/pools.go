@@ -8,7 +8,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
-// Pools lists every pool, with the build that its template names now.
+// Pools lists every pool, with the start point that its template names now.
 func (s *Store) Pools(ctx context.Context) ([]model.Pool, error) { return s.listPools(ctx, true) }
 
 // PoolBounds is Pools without Ready, whose cost grows with the fleet.

@@ -91,7 +91,7 @@ func (s *Store) AddWarm(ctx context.Context, offers ...Warm) error {
 			"ids":      each(offers, func(w Warm) string { return w.ID }),
 			"hosts":    each(offers, func(w Warm) string { return w.Host }),
 			"runtimes": each(offers, func(w Warm) string { return w.Runtime }),
-			"builds":   each(offers, func(w Warm) string { return w.Build }),
+			"builds":   each(offers, func(w Warm) string { return w.StartPoint }),
 			"vcpus":    each(offers, func(w Warm) int { return w.VCPUs }),
 			"memories": each(offers, func(w Warm) int { return w.MemoryMiB }),
 			"disks":    each(offers, func(w Warm) int { return w.DiskMiB }),

@@ -24,7 +24,7 @@ const sandboxColumns = `
 func sandboxFields(s *model.Sandbox) []any {
 	return []any{
 		&s.ID, &s.Seq, &s.Tenant, &s.State, &s.Reason, &s.Detail, &s.Host, &s.Generation, &s.Ticket,
-		&s.Runtime, &s.Source, &s.Template, &s.Build, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Snapshot,
+		&s.Runtime, &s.Source, &s.Template, &s.StartPoint, &s.VCPUs, &s.MemoryMiB, &s.DiskMiB, &s.Snapshot,
 		&s.Env, &s.Metadata, &s.OnTimeout, &s.Options, (*[]byte)(&s.Network), &s.Revision,
 		&s.RequestHash, &s.CreatedAt, &s.AssignedAt, &s.ExpiresAt,
 	}

@@ -44,7 +44,7 @@ func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
 	if err := s.sweepDigests(ctx); err != nil {
 		return err
 	}
-	return s.sweepBuilds(ctx)
+	return s.sweepStartPoints(ctx)
 }
 
 // applyToEach makes a change to every sandbox that meets a condition.
@@ -112,17 +112,18 @@ func (s *Store) forgetDayOld(ctx context.Context) error {
 const (
 	// abandonedBuild is a failed or unstarted build, whose log has been kept long enough.
 	abandonedBuild = `released_at IS NULL AND status <> 'ready' AND created_at < now() - interval '1 day'`
-	// unusedBuild waits a little, since a create may have resolved its name just before it was released.
-	unusedBuild = `released_at < now() - interval '5 s' AND NOT EXISTS (SELECT FROM tags t WHERE t.build = builds.id)
+	// unusedStartPoint waits a little, since a create may have resolved its name just before it was deleted.
+	unusedStartPoint = `released_at < now() - interval '5 s'
+		AND NOT EXISTS (SELECT FROM tags t WHERE t.build = builds.id)
 		AND NOT EXISTS (
 			SELECT FROM sandboxes s WHERE s.build = builds.id AND s.deleted_at IS NULL AND s.state <> 'lost')`
 )
 
-func (s *Store) sweepBuilds(ctx context.Context) error {
+func (s *Store) sweepStartPoints(ctx context.Context) error {
 	if err := s.writeBuilds(ctx, `UPDATE builds SET released_at = now()`, abandonedBuild); err != nil {
 		return err
 	}
-	return s.writeBuilds(ctx, `DELETE FROM builds`, unusedBuild)
+	return s.writeBuilds(ctx, `DELETE FROM builds`, unusedStartPoint)
 }
 
 // writeBuilds looks before it writes, because a write to builds takes the lock that creates need.

@@ -16,14 +16,14 @@ import (
 type Tag struct {
 	Owner, Name string
 	UpdatedAt   time.Time
-	model.Build
+	model.StartPoint
 }
 
 // Tags lists what a tenant can start from: its own names and its ancestors' templates, where the nearest wins.
 // name selects one name:tag, or all the tags of one name.
 func (s *Store) Tags(ctx context.Context, tenant, name string) ([]Tag, error) {
 	return query(ctx, s.db, pgx.RowToStructByPos[Tag], `
-		SELECT DISTINCT ON (t.name) t.tenant, t.name, t.updated_at, `+buildColumns+`
+		SELECT DISTINCT ON (t.name) t.tenant, t.name, t.updated_at, `+startPointColumns+`
 		FROM tags t JOIN builds b ON b.id = t.build
 		WHERE t.tenant = ANY (lineage(@tenant)) AND (t.tenant = @tenant OR b.kind = 'template')
 			AND NOT `+isImageTag+` AND @name IN ('', t.name, split_part(t.name, ':', 1))

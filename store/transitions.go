@@ -174,7 +174,7 @@ func (s *Store) DeleteMatching(
 // transaction that is safe to repeat. It reports false if the sandbox has moved on.
 // The change has a Detail if the memory could not be saved.
 func (s *Store) ApplySuspend(
-	ctx context.Context, who model.Actor, change lifecycle.Change, saved *model.Build,
+	ctx context.Context, who model.Actor, change lifecycle.Change, saved *model.StartPoint,
 ) (bool, error) {
 	done := false
 	err := s.transact(ctx, func(tx querier) error {
@@ -237,11 +237,11 @@ func (s *Store) ApplyRollback(
 	return done && err == nil, err
 }
 
-func replaceSnapshot(ctx context.Context, tx querier, row *model.Sandbox, saved *model.Build) error {
-	if err := releaseBuild(ctx, tx, row.Snapshot); err != nil {
+func replaceSnapshot(ctx context.Context, tx querier, row *model.Sandbox, saved *model.StartPoint) error {
+	if err := deleteStartPoint(ctx, tx, row.Snapshot); err != nil {
 		return err
 	}
-	if err := insertBuild(ctx, tx, saved); err != nil {
+	if err := insertStartPoint(ctx, tx, saved); err != nil {
 		return err
 	}
 	return exec(ctx, tx, `

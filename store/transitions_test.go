@@ -140,7 +140,7 @@ func (c cluster) perform(action lifecycle.Action, id string) {
 	case lifecycle.ActionAcknowledge:
 		_, err = c.Acknowledge(ctx, "h", []string{id}, []int{1}, "")
 	case lifecycle.ActionSuspend, lifecycle.ActionSuspendOnTimeout:
-		saved := &model.Build{ID: ident.New(), Tenant: "a", Kind: model.KindSuspend, Status: model.Built}
+		saved := &model.StartPoint{ID: ident.New(), Tenant: "a", Kind: model.KindSuspend, Status: model.Built}
 		_, err = c.ApplySuspend(ctx, model.System, change, saved)
 	case lifecycle.ActionRollback:
 		_, err = c.ApplyRollback(ctx, model.System, "h", change)

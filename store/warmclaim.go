@@ -86,8 +86,8 @@ func groupByKind(batch []model.Claim) map[warmKind][]model.Claim {
 func (k warmKind) with(a args) args {
 	maps.Copy(a, args{
 		"tenant": k.tenant, "lineage": lineage(k.tenant), "runtime": k.runtime,
-		"build": k.Build, "vcpus": k.VCPUs, "memory_mib": k.MemoryMiB, "disk_mib": k.DiskMiB,
-		"built_in": model.BuiltIn(k.Build), "start_timeout": time.Duration(k.startTimeoutMS) * time.Millisecond,
+		"build": k.StartPoint, "vcpus": k.VCPUs, "memory_mib": k.MemoryMiB, "disk_mib": k.DiskMiB,
+		"built_in": model.BuiltIn(k.StartPoint), "start_timeout": time.Duration(k.startTimeoutMS) * time.Millisecond,
 	})
 	return a
 }

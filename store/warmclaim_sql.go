@@ -77,7 +77,7 @@ const claimManyWarm = `
 	FROM paired, requests WHERE (SELECT count(*) FROM told) > 0
 	RETURNING ` + claimedColumns + `, NULL`
 
-// lineageLimits has no row if the tenant or the build has been deleted.
+// lineageLimits has no row if the tenant or the start point has been deleted.
 const lineageLimits = `limits AS (
 	SELECT min(max_lifetime_seconds) * interval '1 s' AS lifetime, min(least(
 		max_sandboxes - used_sandboxes,

@@ -189,7 +189,7 @@ func (h *Host) takeOver(ctx context.Context) error {
 
 // Prepare makes sure that spec has its snapshot, which also proves that the runtime works.
 func (h *Host) Prepare(ctx context.Context, spec model.Spec) error {
-	b, err := h.images.Build(ctx, spec.Build)
+	b, err := h.images.StartPoint(ctx, spec.StartPoint)
 	if err != nil {
 		return err
 	}

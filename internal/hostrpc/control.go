@@ -102,13 +102,13 @@ type SandboxControl interface {
 	// Apply reports false if the sandbox is in another state or a guard does not hold.
 	Apply(ctx context.Context, who model.Actor, change lifecycle.Change) (bool, error)
 	// ApplySuspend is Apply for a lifecycle.Suspend, which also records the snapshot. It is safe to repeat.
-	ApplySuspend(ctx context.Context, who model.Actor, change lifecycle.Change, saved model.Build) (bool, error)
+	ApplySuspend(ctx context.Context, who model.Actor, change lifecycle.Change, saved model.StartPoint) (bool, error)
 	// ApplyRollback is Apply for a lifecycle.Rollback. It is safe to repeat.
 	ApplyRollback(ctx context.Context, who model.Actor, change lifecycle.Change) (bool, error)
 	// PostponeTimeout has a soft timeout count from that use, and reports whether the sandbox then has time left.
 	PostponeTimeout(ctx context.Context, use model.LastUse) (bool, error)
 	// AddCapture records a snapshot or a fork of a sandbox that goes on running.
-	AddCapture(ctx context.Context, who model.Actor, saved model.Build) error
+	AddCapture(ctx context.Context, who model.Actor, saved model.StartPoint) error
 }
 
 // Acknowledgement answers a batch of assignments.
@@ -122,7 +122,7 @@ type Acknowledgement struct {
 
 // PoolControl is the record of a host's warm sandboxes.
 type PoolControl interface {
-	// Pools lists the pools that the host should fill: those whose builds it can get, and none while it drains.
+	// Pools lists the pools that the host should fill: those that it can start, and none while it drains.
 	Pools(ctx context.Context) ([]model.Pool, error)
 	// OfferWarm lets placement claim a sandbox.
 	OfferWarm(ctx context.Context, offer WarmOffer) error
@@ -140,8 +140,8 @@ type WarmOffer struct {
 
 // ImageControl says what sandboxes start from.
 type ImageControl interface {
-	// Build returns a row in any status, or nil.
-	Build(ctx context.Context, id string) (*model.Build, error)
+	// StartPoint returns a row in any status, or nil.
+	StartPoint(ctx context.Context, id string) (*model.StartPoint, error)
 	// IsKitRetired reports whether the operator has forbidden restores under a kit.
 	IsKitRetired(ctx context.Context, kit string) (bool, error)
 }
@@ -160,9 +160,9 @@ type BuildControl interface {
 	// DeleteBuilder ends that sandbox, whatever has become of it.
 	DeleteBuilder(ctx context.Context, builder *model.Sandbox) error
 	// StageBuild records what a build has made, after which hosts can warm it.
-	StageBuild(ctx context.Context, b *model.Build) error
+	StageBuild(ctx context.Context, b *model.StartPoint) error
 	// TagBuild points a staged build's names at it, once their pools have warm sandboxes of it.
-	TagBuild(ctx context.Context, who model.Actor, b *model.Build) error
+	TagBuild(ctx context.Context, who model.Actor, b *model.StartPoint) error
 	FailBuild(ctx context.Context, id, why string) error
 	// FailAllBuilds fails those that the host has begun and not finished.
 	FailAllBuilds(ctx context.Context, why string) error

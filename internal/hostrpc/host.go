@@ -51,7 +51,7 @@ type Sandboxes interface {
 	Suspend(ctx context.Context, ref Ref, how Suspension) error
 	// Needs says what another host must have to resume a sandbox, were it suspended now.
 	Needs(ctx context.Context, ref Ref) (model.Needs, error)
-	// Capture saves a sandbox as a build, and lets it go on.
+	// Capture saves a sandbox as a start point, and lets it go on.
 	Capture(ctx context.Context, ref Ref, build Capture) error
 	// Rollback replaces a sandbox's machine with one that is restored from a snapshot of it.
 	Rollback(ctx context.Context, ref Ref, snapshot string) error
@@ -72,7 +72,7 @@ type Suspension struct {
 	DiskOnly bool
 }
 
-// Capture describes the build that a snapshot or a fork makes.
+// Capture describes the start point that a snapshot or a fork makes.
 type Capture struct {
 	ID       string
 	Kind     string
@@ -102,7 +102,7 @@ type ImageLookup struct {
 // BuildOrder is what a build does. Setup holds its commands and its network.
 type BuildOrder struct {
 	Recipe recipe.Recipe
-	// Parent is the build to start from, if there is one.
+	// Parent is its start point, if it has one.
 	Parent string
 	Setup  model.Setup
 }

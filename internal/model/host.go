@@ -51,9 +51,9 @@ type Pool struct {
 	Min, Max int
 	// The rest is only read. Ready counts all live hosts.
 	Ready int
-	// OnlyHost is set if one host alone has the build.
+	// OnlyHost is set if one host alone has the start point.
 	OnlyHost string
-	// Next marks a second row, for the build that the pool's tag is about to move to.
+	// Next marks a second row, for the start point that the pool's tag is about to move to.
 	Next bool
 }
 

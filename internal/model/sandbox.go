@@ -10,7 +10,7 @@ import (
 
 // Spec is what makes warm sandboxes interchangeable.
 type Spec struct {
-	Build string `json:"build"`
+	StartPoint string `json:"build" db:"build"`
 	apitype.Shape
 }
 

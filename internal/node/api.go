@@ -69,7 +69,7 @@ func (n *Node) addAdminKey(ctx context.Context) error {
 }
 
 func (n *Node) baseSpec() model.Spec {
-	return model.Spec{Build: model.BaseBuild, Shape: n.opts.BaseShape}
+	return model.Spec{StartPoint: model.BaseBuild, Shape: n.opts.BaseShape}
 }
 
 func (n *Node) addBasePool(ctx context.Context) error {

@@ -165,7 +165,7 @@ func (n Node) AddHost(t *testing.T, warm int) {
 		_, _ = st.Acknowledge(t.Context(), host.ID, ids, slices.Repeat([]int{1}, len(ids)), "")
 	})
 	require.NoError(t, st.Heartbeat(t.Context(), host, time.Hour))
-	spec := model.Spec{Build: model.BaseBuild, Shape: BaseShape}
+	spec := model.Spec{StartPoint: model.BaseBuild, Shape: BaseShape}
 	for range warm {
 		offer := store.Warm{ID: ident.New(), Host: host.ID, Runtime: host.Runtime, Spec: spec}
 		require.NoError(t, st.AddWarm(t.Context(), offer))

@@ -73,7 +73,7 @@ func (h *JoinedHost) Beat(ctx context.Context) error {
 
 // AddWarm offers a sandbox of the default template and size.
 func (h *JoinedHost) AddWarm(ctx context.Context) error {
-	spec := model.Spec{Build: model.BaseBuild, Shape: BaseShape}
+	spec := model.Spec{StartPoint: model.BaseBuild, Shape: BaseShape}
 	return h.OfferWarm(ctx, hostrpc.WarmOffer{ID: ident.New(), Runtime: "gvisor", Spec: spec})
 }
 

@@ -127,7 +127,8 @@ func benchUnbatched(t *testing.T) float64 {
 }
 
 func newClaim() model.Claim {
-	want := &model.Sandbox{Template: "base", Spec: model.Spec{Build: "base", Shape: ct.BaseShape}, OnTimeout: "delete"}
+	spec := model.Spec{StartPoint: "base", Shape: ct.BaseShape}
+	want := &model.Sandbox{Template: "base", Spec: spec, OnTimeout: "delete"}
 	return model.Claim{Sandbox: want, Who: model.System, TimeoutMS: time.Hour.Milliseconds()}
 }
 

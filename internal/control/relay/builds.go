@@ -13,8 +13,8 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-func (h *session) Build(ctx context.Context, id string) (*model.Build, error) {
-	return h.store.Build(ctx, id)
+func (h *session) StartPoint(ctx context.Context, id string) (*model.StartPoint, error) {
+	return h.store.StartPoint(ctx, id)
 }
 
 func (h *session) TenantCreatedAt(ctx context.Context, tenant string) (time.Time, error) {
@@ -60,11 +60,11 @@ func (h *session) AddBuildLog(ctx context.Context, batch []model.LogLine) error 
 	return h.store.AddLogLines(ctx, batch)
 }
 
-func (h *session) StageBuild(ctx context.Context, b *model.Build) error {
+func (h *session) StageBuild(ctx context.Context, b *model.StartPoint) error {
 	return h.store.StageBuild(ctx, b)
 }
 
-func (h *session) TagBuild(ctx context.Context, who model.Actor, b *model.Build) error {
+func (h *session) TagBuild(ctx context.Context, who model.Actor, b *model.StartPoint) error {
 	return h.relay.cfg.Placer.Retag(ctx, who, b.Tenant, b.Names, b.ID)
 }
 

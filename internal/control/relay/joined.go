@@ -93,12 +93,12 @@ func (h joined) Acknowledge(ctx context.Context, ack hostrpc.Acknowledgement) ([
 
 func (h joined) OfferWarm(ctx context.Context, offer hostrpc.WarmOffer) error {
 	spec := offer.Spec
-	if !ident.Valid(offer.ID) || !isPrintable(offer.Runtime, spec.Build) ||
+	if !ident.Valid(offer.ID) || !isPrintable(offer.Runtime, spec.StartPoint) ||
 		!fitsColumn(spec.VCPUs, spec.MemoryMiB, spec.DiskMiB) {
 		return errMalformed
 	}
-	if !model.BuiltIn(spec.Build) {
-		b, err := h.Build(ctx, spec.Build)
+	if !model.BuiltIn(spec.StartPoint) {
+		b, err := h.StartPoint(ctx, spec.StartPoint)
 		if err != nil {
 			return err
 		}
@@ -109,8 +109,8 @@ func (h joined) OfferWarm(ctx context.Context, offer hostrpc.WarmOffer) error {
 	return h.session.OfferWarm(ctx, offer)
 }
 
-func (h joined) Build(ctx context.Context, id string) (*model.Build, error) {
-	return h.store.BuildFor(ctx, h.id, id)
+func (h joined) StartPoint(ctx context.Context, id string) (*model.StartPoint, error) {
+	return h.store.StartPointFor(ctx, h.id, id)
 }
 
 func (h joined) Secret(ctx context.Context, tenant, name string) (*hostrpc.Secret, error) {
@@ -125,7 +125,7 @@ func (h joined) Secret(ctx context.Context, tenant, name string) (*hostrpc.Secre
 }
 
 func (h joined) ApplySuspend(
-	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.Build,
+	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.StartPoint,
 ) (bool, error) {
 	saved.Sandbox = change.Sandbox
 	saved.Kind = model.KindSuspend
@@ -139,7 +139,7 @@ func (h joined) ApplySuspend(
 	return h.session.ApplySuspend(ctx, who, change, saved)
 }
 
-func (h joined) AddCapture(ctx context.Context, who model.Actor, saved model.Build) error {
+func (h joined) AddCapture(ctx context.Context, who model.Actor, saved model.StartPoint) error {
 	if saved.Kind != model.KindSnapshot && saved.Kind != model.KindFork {
 		return errMalformed
 	}
@@ -151,11 +151,11 @@ func (h joined) AddCapture(ctx context.Context, who model.Actor, saved model.Bui
 }
 
 // checkSaved gives a snapshot its sandbox's tenant. It reports true if this host has recorded the snapshot already.
-func (h joined) checkSaved(ctx context.Context, saved *model.Build) (recorded bool, _ error) {
+func (h joined) checkSaved(ctx context.Context, saved *model.StartPoint) (recorded bool, _ error) {
 	if !ident.Valid(saved.ID) {
 		return false, errMalformed
 	}
-	earlier, err := h.store.Build(ctx, saved.ID)
+	earlier, err := h.store.StartPoint(ctx, saved.ID)
 	if err != nil {
 		return false, err
 	}

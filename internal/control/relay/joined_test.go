@@ -51,16 +51,16 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 	owner, other := join(t, n), join(t, n)
 	sb := createOn(t, acme, owner, usingSecret("USED"))
 	createOn(t, acme, other, usingSecret("OTHERS"))
-	saved := model.Build{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID, Shape: ct.BaseShape}
+	saved := model.StartPoint{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID, Shape: ct.BaseShape}
 	require.NoError(t, owner.AddCapture(ctx, model.System, saved))
 
 	assert.Equal(t, "env", ct.Must(owner.Sandbox(ctx, sb.ID))(t).Env["PRIVATE"])
 	assert.Equal(t, "the value of USED", ct.Must(owner.Secret(ctx, "acme", "USED"))(t).Value)
-	assert.Equal(t, "acme", ct.Must(owner.Build(ctx, saved.ID))(t).Tenant)
+	assert.Equal(t, "acme", ct.Must(owner.StartPoint(ctx, saved.ID))(t).Tenant)
 
 	t.Run("it reads nothing", func(t *testing.T) {
 		assert.Nil(t, ct.Must(other.Sandbox(ctx, sb.ID))(t))
-		assert.Nil(t, ct.Must(other.Build(ctx, saved.ID))(t))
+		assert.Nil(t, ct.Must(other.StartPoint(ctx, saved.ID))(t))
 		assert.Len(t, ct.Must(other.StartedSandboxes(ctx))(t), 1)
 		assert.Empty(t, ct.Must(other.Take(ctx, sb.ID))(t))
 		for _, name := range []string{"USED", "UNUSED", "OTHER", ""} {
@@ -78,14 +78,15 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 			done, _ := other.Apply(ctx, model.System, change)
 			assert.False(t, done, transition.Action)
 		}
-		stolen := model.Build{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID}
+		stolen := model.StartPoint{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID}
 		require.Error(t, other.AddCapture(ctx, model.System, stolen))
 		require.Error(t, ct.Err(other.ApplySuspend(ctx, model.System, lifecycle.Suspend(sb.ID, 1, ""), stolen)))
 		assert.False(t, ct.Must(other.ApplyRollback(ctx, model.System, lifecycle.Rollback(sb.ID, 1)))(t))
 		ct.Refused(t, "forbidden", other.DeleteBuilder(ctx, &model.Sandbox{ID: sb.ID, Tenant: "acme"}))
-		ct.Refused(t, "forbidden", other.TagBuild(ctx, model.System, &model.Build{ID: saved.ID, Names: []string{"x"}}))
+		named := &model.StartPoint{ID: saved.ID, Names: []string{"x"}}
+		ct.Refused(t, "forbidden", other.TagBuild(ctx, model.System, named))
 		ct.Refused(t, "forbidden", other.FailBuild(ctx, owner.Config.Host, "a host's id would fail all its builds"))
-		offer := hostrpc.WarmOffer{ID: ident.New(), Runtime: "gvisor", Spec: model.Spec{Build: saved.ID}}
+		offer := hostrpc.WarmOffer{ID: ident.New(), Runtime: "gvisor", Spec: model.Spec{StartPoint: saved.ID}}
 		ct.Refused(t, "forbidden", other.OfferWarm(ctx, offer))
 		entry := model.Entry{Time: time.Now(), Tenant: "acme", Action: "command.run", Target: sb.ID, Outcome: "ok"}
 		require.NoError(t, other.AddAuditEntries(ctx, []model.Entry{entry}))
@@ -106,7 +107,7 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 func TestEveryCallOfAJoinedHostHasBeenJudged(t *testing.T) {
 	checkedByJoined := []string{
 		"Acknowledge", "AddAuditEntries", "AddBuildLog", "AddCapture", "AddDecisions", "AddLayer", "ApplySuspend",
-		"BeginBuild", "Build", "CreateBuilder", "DeleteBuilder", "FailBuild", "Heartbeat", "Login", "OfferWarm",
+		"BeginBuild", "StartPoint", "CreateBuilder", "DeleteBuilder", "FailBuild", "Heartbeat", "Login", "OfferWarm",
 		"AddCommands", "Secret", "StageBuild", "TagBuild", "LayerOf", "RecordDigests", "ReportKits",
 	}
 	boundToTheHost := []string{

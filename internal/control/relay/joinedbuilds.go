@@ -10,8 +10,8 @@ import (
 )
 
 // ownBuild returns the row of a template that this host was given to build.
-func (h joined) ownBuild(ctx context.Context, id string) (*model.Build, error) {
-	b, err := h.store.Build(ctx, id)
+func (h joined) ownBuild(ctx context.Context, id string) (*model.StartPoint, error) {
+	b, err := h.store.StartPoint(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -22,7 +22,7 @@ func (h joined) ownBuild(ctx context.Context, id string) (*model.Build, error) {
 }
 
 // unfinishedBuild is ownBuild for one that the host is building now.
-func (h joined) unfinishedBuild(ctx context.Context, id string) (*model.Build, error) {
+func (h joined) unfinishedBuild(ctx context.Context, id string) (*model.StartPoint, error) {
 	b, err := h.ownBuild(ctx, id)
 	if err == nil && b.Status != model.Building {
 		return nil, errNotYours
@@ -75,14 +75,14 @@ func (h joined) CreateBuilder(ctx context.Context, claim model.Claim) (*model.Sa
 	if claim.Sandbox == nil {
 		return nil, errMalformed
 	}
-	b, err := h.unfinishedBuild(ctx, claim.Sandbox.Build)
+	b, err := h.unfinishedBuild(ctx, claim.Sandbox.StartPoint)
 	if err != nil {
 		return nil, err
 	}
 	want := &model.Sandbox{
 		Tenant:    b.Tenant,
 		Template:  claim.Sandbox.Template,
-		Spec:      model.Spec{Build: b.ID, Shape: b.Shape},
+		Spec:      model.Spec{StartPoint: b.ID, Shape: b.Shape},
 		OnTimeout: "delete",
 		Metadata:  claim.Sandbox.Metadata,
 		Options:   model.Options{Builder: true},
@@ -117,7 +117,7 @@ func (h joined) AddBuildLog(ctx context.Context, batch []model.LogLine) error {
 	return h.session.AddBuildLog(ctx, batch)
 }
 
-func (h joined) StageBuild(ctx context.Context, b *model.Build) error {
+func (h joined) StageBuild(ctx context.Context, b *model.StartPoint) error {
 	row, err := h.unfinishedBuild(ctx, b.ID)
 	if err != nil {
 		return err
@@ -127,7 +127,7 @@ func (h joined) StageBuild(ctx context.Context, b *model.Build) error {
 	return h.session.StageBuild(ctx, b)
 }
 
-func (h joined) TagBuild(ctx context.Context, who model.Actor, b *model.Build) error {
+func (h joined) TagBuild(ctx context.Context, who model.Actor, b *model.StartPoint) error {
 	row, err := h.unfinishedBuild(ctx, b.ID)
 	if err != nil {
 		return err

@@ -72,9 +72,9 @@ func TestARelayServesOneHost(t *testing.T) {
 		{ID: warm.ID, Generation: 1},
 	}, holdings)
 
-	saved := model.Build{ID: ident.New(), Kind: model.KindSnapshot, Status: model.Built, Host: hosttest.Host}
+	saved := model.StartPoint{ID: ident.New(), Kind: model.KindSnapshot, Status: model.Built, Host: hosttest.Host}
 	require.NoError(t, other.AddCapture(t.Context(), model.System, saved))
-	recorded, err := other.Build(t.Context(), saved.ID)
+	recorded, err := other.StartPoint(t.Context(), saved.ID)
 	require.NoError(t, err)
 	assert.Equal(t, "other", recorded.Host)
 }

@@ -68,7 +68,7 @@ func (h *session) Apply(ctx context.Context, who model.Actor, change lifecycle.C
 }
 
 func (h *session) ApplySuspend(
-	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.Build,
+	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.StartPoint,
 ) (bool, error) {
 	saved.Host = h.id
 	// A host may be shut down while a drain still waits for room.
@@ -88,7 +88,7 @@ func (h *session) PostponeTimeout(ctx context.Context, use model.LastUse) (bool,
 	return h.store.PostponeTimeout(ctx, h.id, use)
 }
 
-func (h *session) AddCapture(ctx context.Context, who model.Actor, saved model.Build) error {
+func (h *session) AddCapture(ctx context.Context, who model.Actor, saved model.StartPoint) error {
 	saved.Host = h.id
-	return h.store.AddBuild(ctx, who, &saved)
+	return h.store.AddStartPoint(ctx, who, &saved)
 }

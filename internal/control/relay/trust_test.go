@@ -21,9 +21,9 @@ import (
 // startPull gives a host a build for a tenant.
 func startPull(t *testing.T, n *ct.Node, h *ct.JoinedHost, tenant string) {
 	n.As(t, tenant, "admin")
-	b := model.Build{ID: ident.New(), Tenant: tenant, Kind: model.KindTemplate, Status: model.Building}
+	b := model.StartPoint{ID: ident.New(), Tenant: tenant, Kind: model.KindTemplate, Status: model.Building}
 	b.Host = h.Config.Host
-	require.NoError(t, n.Store.AddBuild(t.Context(), model.System, &b))
+	require.NoError(t, n.Store.AddStartPoint(t.Context(), model.System, &b))
 }
 
 func TestAJoinedHostsLayerCountsOnlyForItsTenant(t *testing.T) {
@@ -92,7 +92,7 @@ func TestTheFirstDigestOfANameStands(t *testing.T) {
 	n, ctx := ct.Start(t), t.Context()
 	maker, other := join(t, n), join(t, n)
 	sb := createOn(t, n, maker, apitype.CreateRequest{})
-	saved := model.Build{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID, Shape: ct.BaseShape}
+	saved := model.StartPoint{ID: ident.New(), Kind: model.KindSnapshot, Sandbox: sb.ID, Shape: ct.BaseShape}
 	saved.Artifacts = []string{saved.ID}
 	saved.Setup.Volumes = []model.Mount{{ID: "another-tenants"}}
 	record := func(h *ct.JoinedHost, digest string) error {
@@ -105,7 +105,7 @@ func TestTheFirstDigestOfANameStands(t *testing.T) {
 	ct.Refused(t, "invalid_request", record(maker, ""))
 
 	require.NoError(t, maker.AddCapture(ctx, model.System, saved))
-	assert.Empty(t, ct.Must(n.Store.Build(ctx, saved.ID))(t).Setup.Volumes, "a snapshot has its sandbox's volumes")
+	assert.Empty(t, ct.Must(n.Store.StartPoint(ctx, saved.ID))(t).Setup.Volumes, "a snapshot has its sandbox's volumes")
 	ct.Refused(t, "conflict", record(maker, "later"))
 	require.NoError(t, record(other, "whole"))
 
@@ -125,7 +125,7 @@ func TestAHostNeedsNoDigestsOnlyUntilItsUpgrade(t *testing.T) {
 	sb := createOn(t, n, h, apitype.CreateRequest{})
 	capture := func() string {
 		id := ident.New()
-		saved := model.Build{ID: id, Kind: model.KindSnapshot, Sandbox: sb.ID, Artifacts: []string{id}}
+		saved := model.StartPoint{ID: id, Kind: model.KindSnapshot, Sandbox: sb.ID, Artifacts: []string{id}}
 		require.NoError(t, h.AddCapture(ctx, model.System, saved))
 		return id
 	}

@@ -88,8 +88,8 @@ func TestAWebhookGetsItsOwnTenantsEventsOnce(t *testing.T) {
 	assert.Equal(t, "sandbox.create", got.Type)
 	assert.Equal(t, map[string]string{"tenant": "acme/ci", "sandbox": sb.ID, "detail": "base"}, got.Data)
 
-	build := model.Build{ID: ident.New(), Tenant: "acme", Kind: model.KindTemplate, Status: model.Building}
-	require.NoError(t, n.Store.AddBuild(ctx, model.System, &build))
+	build := model.StartPoint{ID: ident.New(), Tenant: "acme", Kind: model.KindTemplate, Status: model.Building}
+	require.NoError(t, n.Store.AddStartPoint(ctx, model.System, &build))
 	require.NoError(t, n.Store.FailBuilds(ctx, build.ID, "a step failed"))
 	assert.Equal(t, map[string]string{"tenant": "acme", "build": build.ID, "detail": "a step failed"}, r.next(t).Data)
 	awaitDelivery(t, acme, r.ID, func(d apitype.Delivery) bool { return d.Status == "delivered" })

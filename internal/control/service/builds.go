@@ -37,7 +37,7 @@ func (s *Service) HasUpload(ctx context.Context, c Caller, name string) (bool, e
 	return s.linkTo(host).HasUpload(ctx, c.Tenant, name)
 }
 
-func viewBuild(b *model.Build) *apitype.Build {
+func viewBuild(b *model.StartPoint) *apitype.Build {
 	view := &apitype.Build{
 		ID: b.ID, Names: b.Names, Tenant: b.Tenant, Status: b.Status, Error: b.Error,
 		Size: apitype.Size(b.Shape), StoredBytes: b.StoredBytes, CreatedAt: b.CreatedAt.UTC(),
@@ -90,7 +90,7 @@ func (s *Service) RegisterBuild(ctx context.Context, c Caller, req apitype.Build
 	return viewBuild(b), nil
 }
 
-func (s *Service) registerBuild(ctx context.Context, c Caller, req apitype.BuildRequest) (*model.Build, error) {
+func (s *Service) registerBuild(ctx context.Context, c Caller, req apitype.BuildRequest) (*model.StartPoint, error) {
 	names, namesErr := taggedNames(req.Name, req.Tags)
 	shape := fillShape(req.Size, s.cfg.BaseShape)
 	if err := cmp.Or(namesErr, CheckShape(shape)); err != nil {
@@ -101,11 +101,11 @@ func (s *Service) registerBuild(ctx context.Context, c Caller, req apitype.Build
 		return nil, err
 	}
 	req.Secrets = nil // the id is a hash of the request, and is stored
-	b := &model.Build{
+	b := &model.StartPoint{
 		ID: newID(c, req.IdempotencyKey, req), Tenant: c.Tenant, Kind: model.KindTemplate, Status: model.Waiting,
 		Names: names, Host: host.ID, Shape: shape,
 	}
-	if err := s.store.AddBuild(ctx, c.actor(), b); err != nil {
+	if err := s.store.AddStartPoint(ctx, c.actor(), b); err != nil {
 		return nil, err
 	}
 	return s.buildRow(ctx, c, b.ID)
@@ -145,7 +145,7 @@ func (s *Service) preferTemplate(ctx context.Context, c Caller, p Plan, building
 	return p, err
 }
 
-func (s *Service) startBuild(ctx context.Context, c Caller, b *model.Build, order hostrpc.BuildOrder) error {
+func (s *Service) startBuild(ctx context.Context, c Caller, b *model.StartPoint, order hostrpc.BuildOrder) error {
 	rows, err := s.store.Hosts(ctx, b.Host)
 	if err != nil {
 		return err
@@ -157,12 +157,12 @@ func (s *Service) startBuild(ctx context.Context, c Caller, b *model.Build, orde
 }
 
 // buildRow reads a build of the caller's subtree. Descendants do not see it, since its steps may print anything.
-func (s *Service) buildRow(ctx context.Context, c Caller, id string) (*model.Build, error) {
+func (s *Service) buildRow(ctx context.Context, c Caller, id string) (*model.StartPoint, error) {
 	missing := fault.New(apitype.CodeNotFound, "there is no build %.64q", id)
 	if !ident.Valid(id) {
 		return nil, missing
 	}
-	b, err := s.store.Build(ctx, id)
+	b, err := s.store.StartPoint(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -206,8 +206,8 @@ func (s *Service) Builds(ctx context.Context, c Caller, status string, page Page
 	if err != nil {
 		return nil, err
 	}
-	rows, next := paginate(rows, limit, func(b model.Build) int64 { return b.Seq })
-	view := func(b *model.Build) apitype.Build { return *viewBuild(b) }
+	rows, next := paginate(rows, limit, func(b model.StartPoint) int64 { return b.Seq })
+	view := func(b *model.StartPoint) apitype.Build { return *viewBuild(b) }
 	return &apitype.BuildList{Builds: convert(rows, view), Next: next}, nil
 }
 

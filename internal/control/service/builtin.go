@@ -15,8 +15,8 @@ const serverMiB = 1024
 // may already have a template of any other name. That one wins over a built-in template that came later.
 func reserved(name string) bool { return name == model.BaseBuild || name == model.InterpreterBuild }
 
-func (s *Service) builtIn(name string) *model.Build {
-	b := &model.Build{ID: name, Kind: model.KindTemplate, Status: model.Built, Shape: s.cfg.BaseShape}
+func (s *Service) builtIn(name string) *model.StartPoint {
+	b := &model.StartPoint{ID: name, Kind: model.KindTemplate, Status: model.Built, Shape: s.cfg.BaseShape}
 	if name != model.BaseBuild {
 		b.MemoryMiB = max(b.MemoryMiB, serverMiB)
 	}

@@ -123,14 +123,14 @@ func (s *Service) startPlanned(
 }
 
 // withoutMemory returns a copy, since builds are cached.
-func withoutMemory(snapshot *model.Build) *model.Build {
+func withoutMemory(snapshot *model.StartPoint) *model.StartPoint {
 	diskOnly := *snapshot
 	diskOnly.Setup.DiskOnly = true
 	return &diskOnly
 }
 
 // resolveSource finds the template, the snapshot or the image that a create starts from.
-func (s *Service) resolveSource(ctx context.Context, c Caller, req apitype.CreateRequest) (*model.Build, error) {
+func (s *Service) resolveSource(ctx context.Context, c Caller, req apitype.CreateRequest) (*model.StartPoint, error) {
 	if req.Image == "" {
 		return s.resolveTemplate(ctx, c, cmp.Or(req.Template, apitype.BaseTemplate))
 	}
@@ -216,7 +216,7 @@ func checkPortHost(host string) error {
 }
 
 // inherit gives a sandbox what its snapshot's had, unless its own request says otherwise.
-func inherit(want *model.Sandbox, snapshot *model.Build) error {
+func inherit(want *model.Sandbox, snapshot *model.StartPoint) error {
 	if want.Runtime != "" && want.Runtime != snapshot.Runtime {
 		return invalid("the snapshot was taken under %s, and restores under no other runtime", snapshot.Runtime)
 	}

@@ -153,7 +153,7 @@ func (s *Service) needsOf(ctx context.Context, c Caller, row *model.Sandbox) (ne
 		})
 		return needs, err
 	}
-	saved, err := s.store.Build(ctx, row.Snapshot)
+	saved, err := s.store.StartPoint(ctx, row.Snapshot)
 	if err != nil {
 		return needs, err
 	}

@@ -35,7 +35,7 @@ func (s *Service) folderRequest(ctx context.Context, c Caller, f Folder, op wire
 	if err != nil {
 		return nil, err
 	}
-	if snapshot.Sandbox != row.ID && snapshot.ID != row.Build {
+	if snapshot.Sandbox != row.ID && snapshot.ID != row.StartPoint {
 		return nil, invalid("%q is not a snapshot of this sandbox, nor the one that it was created from", f.Since)
 	}
 	req.Since = snapshot.ID

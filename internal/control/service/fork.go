@@ -77,7 +77,7 @@ func (s *Service) startCopies(
 	var wg sync.WaitGroup
 	for i := range results {
 		child := *parent
-		child.Build = build
+		child.StartPoint = build
 		child.IdempotencyKey = ""
 		child.Metadata = metadata
 		child.Options.KeepSuspendedSeconds = 0

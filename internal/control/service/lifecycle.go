@@ -169,7 +169,7 @@ var errResize = invalid("a resume changes the size only of a sandbox that was su
 
 // checkResize allows no snapshot that has memory: if the boot failed, the row's size would no longer be that memory's.
 func (s *Service) checkResize(ctx context.Context, snapshot string, shape apitype.Shape) error {
-	b, err := s.store.Build(ctx, snapshot)
+	b, err := s.store.StartPoint(ctx, snapshot)
 	if err != nil {
 		return err
 	}

@@ -192,7 +192,7 @@ func checkPlan(p Plan) error {
 }
 
 // orderFor checks a plan and words it for a host. It also returns the template that the plan starts from, if any.
-func (s *Service) orderFor(ctx context.Context, c Caller, p Plan) (hostrpc.BuildOrder, *model.Build, error) {
+func (s *Service) orderFor(ctx context.Context, c Caller, p Plan) (hostrpc.BuildOrder, *model.StartPoint, error) {
 	if err := checkPlan(p); err != nil {
 		return hostrpc.BuildOrder{}, nil, err
 	}

@@ -28,7 +28,7 @@ const (
 
 // pulledImage is what a node remembers of an image's tag.
 type pulledImage struct {
-	build   *model.Build
+	build   *model.StartPoint
 	failure *apitype.LookupFailure
 	// triedAt is when a lookup was last begun, in Unix nanoseconds.
 	triedAt atomic.Int64
@@ -41,7 +41,7 @@ func (s *Service) knownImage(ctx context.Context, c Caller, image imageName) (*p
 		if tag == nil {
 			return nil, err
 		}
-		found := &pulledImage{build: &tag.Build, failure: viewLookupFailure(tag.Lookup)}
+		found := &pulledImage{build: &tag.StartPoint, failure: viewLookupFailure(tag.Lookup)}
 		found.triedAt.Store(tag.UpdatedAt.UnixNano())
 		return found, nil
 	})
@@ -59,7 +59,7 @@ func (s *Service) lookupFailure(ctx context.Context, c Caller, image imageName) 
 // resolveImage returns an image's build, and waits for its pull if this is its first use.
 func (s *Service) resolveImage(
 	ctx context.Context, c Caller, image imageName, wait time.Duration,
-) (*model.Build, error) {
+) (*model.StartPoint, error) {
 	known, err := s.knownImage(ctx, c, image)
 	if err != nil {
 		return nil, err
@@ -83,12 +83,14 @@ const (
 )
 
 // startPull joins the pull of the same image that any node has begun for the tenant, if there is one.
-func (s *Service) startPull(ctx context.Context, c Caller, image imageName, policy pullPolicy) (*model.Build, error) {
+func (s *Service) startPull(
+	ctx context.Context, c Caller, image imageName, policy pullPolicy,
+) (*model.StartPoint, error) {
 	host, err := s.pickHost(ctx, c.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.store.AddPull(ctx, c.actor(), &model.Build{
+	id, err := s.store.AddPull(ctx, c.actor(), &model.StartPoint{
 		ID: ident.New(), Tenant: c.Tenant, Kind: model.KindTemplate, Status: model.Waiting,
 		Names: []string{image.tag()}, Host: host.ID, Shape: s.cfg.BaseShape,
 	}, bool(policy))
@@ -108,11 +110,13 @@ func (s *Service) startPull(ctx context.Context, c Caller, image imageName, poli
 	return b, nil
 }
 
-func (s *Service) awaitPull(ctx context.Context, image imageName, id string, wait time.Duration) (*model.Build, error) {
+func (s *Service) awaitPull(
+	ctx context.Context, image imageName, id string, wait time.Duration,
+) (*model.StartPoint, error) {
 	giveUp := time.After(wait)
 	for {
 		changed := s.catalog.Next()
-		b, err := s.store.Build(ctx, id)
+		b, err := s.store.StartPoint(ctx, id)
 		switch {
 		case err != nil:
 			return nil, err
@@ -155,7 +159,7 @@ func (s *Service) refreshIfDue(c Caller, image imageName, known *pulledImage) {
 }
 
 // refresh looks a tag up unless another node just has, and records a failure.
-func (s *Service) refresh(ctx context.Context, c Caller, image imageName, pulled *model.Build) error {
+func (s *Service) refresh(ctx context.Context, c Caller, image imageName, pulled *model.StartPoint) error {
 	first, err := s.store.TouchImage(ctx, c.Tenant, image.tag(), s.cfg.ImageRefresh)
 	if !first || image.isPinned() {
 		return err
@@ -172,7 +176,7 @@ func (s *Service) refresh(ctx context.Context, c Caller, image imageName, pulled
 }
 
 // followTag confirms the image, or starts the pull of what its tag has moved to. That pull records its own failure.
-func (s *Service) followTag(ctx context.Context, c Caller, image imageName, pulled *model.Build) error {
+func (s *Service) followTag(ctx context.Context, c Caller, image imageName, pulled *model.StartPoint) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, refreshTimeout, unavailable("no host has answered in time"))
 	defer cancel()
 	host, err := s.pickHost(ctx, c.Tenant)

@@ -73,7 +73,7 @@ type Service struct {
 	keys        atomic.Pointer[keyring]
 	reloadMu    sync.Mutex
 	keysChanged loop.Kick
-	templates   memo.Cache[scopedName, *model.Build]
+	templates   memo.Cache[scopedName, *model.StartPoint]
 	images      memo.Cache[scopedName, *pulledImage]
 	catalog     loop.Signal
 	tenants     memo.Cache[scopedName, *store.Tenant]

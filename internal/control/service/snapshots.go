@@ -10,7 +10,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
-func viewSnapshot(b *model.Build) apitype.Snapshot {
+func viewSnapshot(b *model.StartPoint) apitype.Snapshot {
 	return apitype.Snapshot{
 		ID: b.ID, Names: b.Names, Tenant: b.Tenant, Sandbox: b.Sandbox, Runtime: b.Runtime, Memory: !b.Setup.DiskOnly,
 		Size: apitype.Size(b.Shape), StoredBytes: b.StoredBytes, CreatedAt: b.CreatedAt.UTC(),
@@ -56,12 +56,12 @@ func (s *Service) snapshotNames(ctx context.Context, c Caller, id, name string) 
 	if err != nil {
 		return nil, err
 	}
-	wanted := &model.Build{Kind: model.KindSnapshot, Tenant: row.Tenant, Sandbox: id, Names: names}
+	wanted := &model.StartPoint{Kind: model.KindSnapshot, Tenant: row.Tenant, Sandbox: id, Names: names}
 	return names, s.store.CheckNames(ctx, wanted)
 }
 
 // snapshotRow finds a snapshot by its id or a name.
-func (s *Service) snapshotRow(ctx context.Context, c Caller, ref string) (*model.Build, error) {
+func (s *Service) snapshotRow(ctx context.Context, c Caller, ref string) (*model.StartPoint, error) {
 	b, err := s.resolveTemplate(ctx, c, ref)
 	if err != nil && !fault.Is(err, apitype.CodeTemplateNotFound) {
 		return nil, err
@@ -100,7 +100,7 @@ func (s *Service) Snapshots(
 	if err != nil {
 		return nil, err
 	}
-	rows, next := paginate(rows, limit, func(b model.Build) int64 { return b.Seq })
+	rows, next := paginate(rows, limit, func(b model.StartPoint) int64 { return b.Seq })
 	return &apitype.SnapshotList{Snapshots: convert(rows, viewSnapshot), Next: next}, nil
 }
 

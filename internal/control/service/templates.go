@@ -52,7 +52,7 @@ func noTemplate(name string) error {
 }
 
 // resolveTemplate finds what a name, a name:tag or an id means to the caller. The result must not be changed.
-func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*model.Build, error) {
+func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*model.StartPoint, error) {
 	bare := strings.TrimSuffix(ref, ":"+DefaultTag)
 	if reserved(bare) {
 		return s.builtIn(bare), nil
@@ -60,9 +60,9 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 	if !taggedName().MatchString(withTag(ref)) {
 		return nil, noTemplate(ref)
 	}
-	return s.templates.Get(scopedName{c.Tenant, ref}, func() (*model.Build, error) {
+	return s.templates.Get(scopedName{c.Tenant, ref}, func() (*model.StartPoint, error) {
 		if ident.Valid(bare) {
-			b, err := s.store.Build(ctx, bare)
+			b, err := s.store.StartPoint(ctx, bare)
 			if err != nil {
 				return nil, err
 			}
@@ -75,7 +75,7 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 			return nil, err
 		}
 		if len(tags) > 0 {
-			return &tags[0].Build, nil
+			return &tags[0].StartPoint, nil
 		}
 		if model.BuiltIn(bare) {
 			return s.builtIn(bare), nil
@@ -85,7 +85,7 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 }
 
 // mayStartFrom lets templates pass down the tree. A snapshot holds a live sandbox's memory, so it does not.
-func (c Caller) mayStartFrom(b *model.Build) bool {
+func (c Caller) mayStartFrom(b *model.StartPoint) bool {
 	own := model.Within(b.Tenant, c.Tenant)
 	switch b.Kind {
 	case model.KindSnapshot:
@@ -97,7 +97,7 @@ func (c Caller) mayStartFrom(b *model.Build) bool {
 	return false
 }
 
-func specOf(b *model.Build, size apitype.Size) (model.Spec, error) {
+func specOf(b *model.StartPoint, size apitype.Size) (model.Spec, error) {
 	shape := fillShape(size, b.Shape)
 	if err := CheckShape(shape); err != nil {
 		return model.Spec{}, err
@@ -111,7 +111,7 @@ func specOf(b *model.Build, size apitype.Size) (model.Spec, error) {
 			"%d vCPUs, %d MiB of memory and %d MiB of disk. For another, set memory to false (--disk-only)",
 			b.VCPUs, b.MemoryMiB, b.DiskMiB)
 	}
-	return model.Spec{Build: b.ID, Shape: shape}, nil
+	return model.Spec{StartPoint: b.ID, Shape: shape}, nil
 }
 
 func viewTag(t *store.Tag) apitype.Template {

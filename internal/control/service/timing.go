@@ -29,9 +29,9 @@ func (s *Service) explainMiss(ctx context.Context, claim model.Claim) string {
 	}
 	want := claim.Sandbox.Spec
 	switch {
-	case slices.Contains(sizes[want.Build], want.Shape):
+	case slices.Contains(sizes[want.StartPoint], want.Shape):
 		return apitype.MissPoolEmpty
-	case len(sizes[want.Build]) > 0:
+	case len(sizes[want.StartPoint]) > 0:
 		return apitype.MissOtherSize
 	}
 	return apitype.MissNoPool
@@ -43,7 +43,7 @@ func (s *Service) readPoolSizes(ctx context.Context) (map[string][]apitype.Shape
 	sizes := map[string][]apitype.Shape{}
 	for _, p := range pools {
 		if p.Max > 0 {
-			sizes[p.Build] = append(sizes[p.Build], p.Shape)
+			sizes[p.StartPoint] = append(sizes[p.StartPoint], p.Shape)
 		}
 	}
 	return sizes, err

@@ -133,7 +133,7 @@ func (s *Service) HasUpload(ctx context.Context, tenant, name string) (bool, err
 
 // StartBuild queues a build whose row is waiting.
 func (s *Service) StartBuild(ctx context.Context, who model.Actor, id string, order hostrpc.BuildOrder) error {
-	b, err := s.cfg.Images.Build(ctx, id)
+	b, err := s.cfg.Images.StartPoint(ctx, id)
 	if err != nil {
 		return err
 	}

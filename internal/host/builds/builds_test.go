@@ -62,11 +62,11 @@ func newFixture(t *testing.T) fixture {
 }
 
 func (f fixture) addWaiting(t *testing.T) string {
-	return f.AddBuild(t, model.Build{Status: model.Waiting, Names: []string{"app:latest"}})
+	return f.AddStartPoint(t, model.StartPoint{Status: model.Waiting, Names: []string{"app:latest"}})
 }
 
-func (f fixture) row(t *testing.T, id string) *model.Build {
-	b, err := f.Store.Build(t.Context(), id)
+func (f fixture) row(t *testing.T, id string) *model.StartPoint {
+	b, err := f.Store.StartPoint(t.Context(), id)
 	require.NoError(t, err)
 	return b
 }
@@ -99,7 +99,7 @@ func TestTheQueueIsBoundedAndAStopFailsWhatWaits(t *testing.T) {
 
 func TestAFailedBuildSaysWhyAndFreesItsTurn(t *testing.T) {
 	f := newFixture(t)
-	lostImage := f.AddBuild(t, model.Build{Setup: model.Setup{Image: "absent"}})
+	lostImage := f.AddStartPoint(t, model.StartPoint{Setup: model.Setup{Image: "absent"}})
 	registry := &apitype.RegistryAuth{Username: "user", Password: "${secret:absent}"}
 	for why, order := range map[string]hostrpc.BuildOrder{
 		"is not on the build's host": {Recipe: recipe.Recipe{Archive: "never-sent"}},
@@ -142,8 +142,8 @@ func TestABuildWhoseStartGotNoAnswerDoesNotStayBuilding(t *testing.T) {
 
 func TestTheSandboxOfABuildGoesOnceTheBuildHasEnded(t *testing.T) {
 	f := newFixture(t)
-	id := f.AddBuild(t, model.Build{Status: model.Building})
-	spec := model.Spec{Build: id, Shape: hosttest.Spec.Shape}
+	id := f.AddStartPoint(t, model.StartPoint{Status: model.Building})
+	spec := model.Spec{StartPoint: id, Shape: hosttest.Spec.Shape}
 	builder := f.Acknowledge(t, f.Assign(t, model.Sandbox{Spec: spec, Options: model.Options{Builder: true}}))
 	other := f.Acknowledge(t, f.Assign(t, model.Sandbox{}))
 	require.NoError(t, f.Store.Sweep(t.Context(), time.Hour))
@@ -157,8 +157,8 @@ func TestTheSandboxOfABuildGoesOnceTheBuildHasEnded(t *testing.T) {
 
 func TestARestartFailsOnlyThisHostsBuildsInProgress(t *testing.T) {
 	f := newFixture(t)
-	ours := f.AddBuild(t, model.Build{Status: model.Building})
-	theirs := f.AddBuild(t, model.Build{Status: model.Building, Host: "other"})
+	ours := f.AddStartPoint(t, model.StartPoint{Status: model.Building})
+	theirs := f.AddStartPoint(t, model.StartPoint{Status: model.Building, Host: "other"})
 	waiting := f.addWaiting(t)
 	require.NoError(t, f.FailInterrupted(t.Context()))
 	assert.Equal(t, "its host restarted", f.row(t, ours).Error)
@@ -193,7 +193,7 @@ func TestALaterTenantOfTheSamePathInheritsNoUpload(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, has)
 
-	id := f.AddBuild(t, model.Build{Tenant: "acme", Status: model.Waiting, Names: []string{"app:latest"}})
+	id := f.AddStartPoint(t, model.StartPoint{Tenant: "acme", Status: model.Waiting, Names: []string{"app:latest"}})
 	order := hostrpc.BuildOrder{Recipe: recipe.Recipe{Archive: "context"}}
 	require.NoError(t, f.StartBuild(t.Context(), model.System, id, order))
 	hosttest.Eventually(t, "the build has ended", func() bool { return f.unfinished.Load() == 0 })

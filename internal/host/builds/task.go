@@ -24,7 +24,7 @@ const builderDiskMiB = 16 << 10
 // task is one build.
 type task struct {
 	*Service
-	row   *model.Build
+	row   *model.StartPoint
 	who   model.Actor
 	order hostrpc.BuildOrder
 	log   *buildLog
@@ -157,7 +157,7 @@ func (t *task) makeImage(ctx context.Context) (model.Setup, error) {
 }
 
 func (t *task) setupOf(ctx context.Context, id string) (*model.Setup, error) {
-	b, err := t.cfg.Images.Build(ctx, id)
+	b, err := t.cfg.Images.StartPoint(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -186,7 +186,7 @@ func (t *task) createBuilder(ctx context.Context, image string, offline bool) (*
 	want := &model.Sandbox{
 		Tenant:    b.Tenant,
 		Template:  b.Names[0],
-		Spec:      model.Spec{Build: b.ID, Shape: b.Shape},
+		Spec:      model.Spec{StartPoint: b.ID, Shape: b.Shape},
 		OnTimeout: "delete",
 		Metadata:  map[string]string{"hearth.build": b.ID},
 		Options:   model.Options{Builder: true},

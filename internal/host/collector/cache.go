@@ -91,7 +91,7 @@ func (s *Service) markReplaceable(ctx context.Context, entries map[snapshot.Ref]
 	byName := map[string]*entry{}
 	for _, e := range entries {
 		byName[e.ref.Name] = e
-		e.replaceable = images.IsTemplate(e.ref.Name) && !model.BuiltIn(images.BuildOf(e.ref.Name))
+		e.replaceable = images.IsTemplate(e.ref.Name) && !model.BuiltIn(images.StartPointOf(e.ref.Name))
 	}
 	names, err := s.cfg.Control.Refetchable(ctx, slices.Collect(maps.Keys(byName)))
 	for _, name := range names {

@@ -1,4 +1,4 @@
-// Package collector removes the artifacts that no build names and no machine uses,
+// Package collector removes the artifacts that no start point names and no machine uses,
 // from a host's disk and from the object store.
 package collector
 
@@ -120,7 +120,7 @@ func (s *Service) unneededSnapshots(ctx context.Context, all []*snapshot.Artifac
 	var unneeded []string
 	byBuild := map[string][]string{}
 	for _, a := range all {
-		build := images.BuildOf(a.Name)
+		build := images.StartPointOf(a.Name)
 		switch {
 		case s.cfg.Images.Stale(a):
 			unneeded = append(unneeded, a.Name)

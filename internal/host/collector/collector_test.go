@@ -31,7 +31,7 @@ func TestOnlyWhatNothingNeedsIsCollected(t *testing.T) {
 		Kit:      "present-kit",
 		BuiltIn:  func(context.Context, string) (string, error) { return "present-base", nil },
 	})
-	_, err = imageService.Build(t.Context(), model.BaseBuild)
+	_, err = imageService.StartPoint(t.Context(), model.BaseBuild)
 	require.NoError(t, err)
 	s := New(d, Config{Control: c.Control, Artifacts: artifacts, Images: imageService, Kit: "present-kit"})
 
@@ -55,8 +55,8 @@ func TestOnlyWhatNothingNeedsIsCollected(t *testing.T) {
 	for _, image := range []string{"present-base", "old-base", "built", "orphan"} {
 		publish(snapshot.Image, image, snapshot.Manifest{})
 	}
-	template := c.AddBuild(t, model.Build{Artifacts: []string{"built"}})
-	saved := c.AddBuild(t, model.Build{Kind: model.KindSnapshot})
+	template := c.AddStartPoint(t, model.StartPoint{Artifacts: []string{"built"}})
+	saved := c.AddStartPoint(t, model.StartPoint{Kind: model.KindSnapshot})
 	beingSaved := ident.New()
 	unpin := artifacts.Pin(beingSaved)
 	kept := map[string]snapshot.Manifest{

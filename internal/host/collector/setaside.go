@@ -21,7 +21,7 @@ type setAside struct {
 	count  *prometheus.GaugeVec
 	// connectedAt is when the host last began to hear from the database.
 	connectedAt atomic.Pointer[time.Time]
-	// named has, by kind, those that a build named at the last pass or has named before.
+	// named has, by kind, those that a start point named at the last pass or has named before.
 	named map[snapshot.Kind]map[string]bool
 	// reported is how many of each kind the log has last told of.
 	reported map[snapshot.Kind]int

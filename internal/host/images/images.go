@@ -49,15 +49,15 @@ func New(d *daemon.Daemon, cfg Config) *Service {
 	return &Service{cfg: cfg, daemon: d, artifacts: cfg.Launcher.Artifacts}
 }
 
-// Build returns a build's row, or what stands for the row of a built-in template.
-func (s *Service) Build(ctx context.Context, id string) (*model.Build, error) {
+// StartPoint returns a start point's row, or what stands for the row of a built-in template.
+func (s *Service) StartPoint(ctx context.Context, id string) (*model.StartPoint, error) {
 	if known, ok := s.builtIn.Load(id); ok {
-		return known.(*model.Build), nil
+		return known.(*model.StartPoint), nil
 	}
 	if model.BuiltIn(id) {
-		return shared(ctx, s, id, func() (*model.Build, error) { return s.makeBuiltIn(id) })
+		return shared(ctx, s, id, func() (*model.StartPoint, error) { return s.makeBuiltIn(id) })
 	}
-	b, err := s.cfg.Control.Build(ctx, id)
+	b, err := s.cfg.Control.StartPoint(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -67,26 +67,26 @@ func (s *Service) Build(ctx context.Context, id string) (*model.Build, error) {
 	return b, nil
 }
 
-// Setup returns what a running sandbox has inherited from its build, without making or fetching anything.
-// It is empty if the build has been deleted.
+// Setup returns what a running sandbox has inherited from its start point, without making or fetching anything.
+// It is empty if the start point has been deleted.
 func (s *Service) Setup(ctx context.Context, id string) (model.Setup, error) {
 	if model.BuiltIn(id) {
 		return builtInSetup(id), nil
 	}
-	b, err := s.cfg.Control.Build(ctx, id)
+	b, err := s.cfg.Control.StartPoint(ctx, id)
 	if err != nil || b == nil {
 		return model.Setup{}, err
 	}
 	return b.Setup, nil
 }
 
-func (s *Service) makeBuiltIn(id string) (*model.Build, error) {
+func (s *Service) makeBuiltIn(id string) (*model.StartPoint, error) {
 	image, err := s.cfg.BuiltIn(s.daemon.Context(), id)
 	if err != nil {
 		return nil, err
 	}
 	s.artifacts.Pin(image) // for good, since no row names it
-	b := &model.Build{
+	b := &model.StartPoint{
 		ID:        id,
 		Kind:      model.KindTemplate,
 		Status:    model.Built,

@@ -38,11 +38,11 @@ func TestABuiltInImageIsMadeOnceAndOutlivesItsFirstCaller(t *testing.T) {
 		<-begun
 		leave()
 	}()
-	_, err := s.Build(first, model.BaseBuild)
+	_, err := s.StartPoint(first, model.BaseBuild)
 	close(finish)
 	require.ErrorIs(t, err, context.Canceled)
 
-	b, err := s.Build(t.Context(), model.BaseBuild)
+	b, err := s.StartPoint(t.Context(), model.BaseBuild)
 	require.NoError(t, err)
 	assert.Equal(t, model.Setup{Image: "image", User: "user"}, b.Setup)
 	assert.EqualValues(t, 1, made.Load())
@@ -65,7 +65,7 @@ func TestASnapshotThatCannotServeIsUnusable(t *testing.T) {
 		assert.Equal(t, apitype.CodeSnapshotUnusable, fault.From(err).Code)
 		assert.NotContains(t, err.Error(), launcher.Artifacts.Path("", ""))
 	}
-	_, err := s.Build(t.Context(), ident.New())
+	_, err := s.StartPoint(t.Context(), ident.New())
 	assertUnusable(err, "has been deleted")
 	_, err = s.FetchSaved(t.Context(), ident.New())
 	assertUnusable(err, "cannot be read")

@@ -19,7 +19,7 @@ import (
 
 const (
 	// templatePrefix starts the name of a template's snapshot at one size.
-	// Its build's id and a hash of all else follow.
+	// Its start point's id and a hash of all else follow.
 	templatePrefix = "template."
 	// sizeIdle is how long such a snapshot is kept unused. Making it again costs one boot.
 	sizeIdle = 24 * time.Hour
@@ -33,7 +33,7 @@ type Template struct {
 }
 
 // Template returns a template's snapshot at one size, booting once to make it if need be.
-func (s *Service) Template(ctx context.Context, b *model.Build, shape apitype.Shape) (Template, error) {
+func (s *Service) Template(ctx context.Context, b *model.StartPoint, shape apitype.Shape) (Template, error) {
 	name := s.snapshotName(b, shape)
 	defer s.artifacts.Pin(name)()
 	if known, ok := s.verified.Load(name); ok {
@@ -51,7 +51,7 @@ func (s *Service) Template(ctx context.Context, b *model.Build, shape apitype.Sh
 
 // IsFirstUse reports, once, that no sandbox of a pulled image has been started at that size. Many images are
 // used only once, and a boot alone takes less time than a boot, a snapshot and a restore, and stores nothing.
-func (s *Service) IsFirstUse(b *model.Build, shape apitype.Shape) bool {
+func (s *Service) IsFirstUse(b *model.StartPoint, shape apitype.Shape) bool {
 	if b.Kind != model.KindTemplate || b.Setup.Reference == "" {
 		return false
 	}
@@ -65,7 +65,7 @@ func (s *Service) IsFirstUse(b *model.Build, shape apitype.Shape) bool {
 	return first
 }
 
-func (s *Service) openOrMakeTemplate(b *model.Build, shape apitype.Shape) (Template, error) {
+func (s *Service) openOrMakeTemplate(b *model.StartPoint, shape apitype.Shape) (Template, error) {
 	found, err := s.openVerified(s.snapshotName(b, shape))
 	if err == nil {
 		return Template{Snapshot: found}, nil
@@ -89,7 +89,7 @@ func (s *Service) openVerified(name string) (*snapshot.Artifact, error) {
 }
 
 // MakeTemplate boots a template and takes its snapshot. out, if set, gets what its start command prints meanwhile.
-func (s *Service) MakeTemplate(b *model.Build, shape apitype.Shape, out func([]byte)) (*snapshot.Artifact, error) {
+func (s *Service) MakeTemplate(b *model.StartPoint, shape apitype.Shape, out func([]byte)) (*snapshot.Artifact, error) {
 	ctx, cancel := s.daemon.WithStartTimeout(s.daemon.Context())
 	defer cancel()
 	name := s.snapshotName(b, shape)
@@ -121,7 +121,7 @@ func (s *Service) MakeTemplate(b *model.Build, shape apitype.Shape, out func([]b
 	return inst.SaveWhole(ctx, name)
 }
 
-func (s *Service) snapshotName(b *model.Build, shape apitype.Shape) string {
+func (s *Service) snapshotName(b *model.StartPoint, shape apitype.Shape) string {
 	l := s.cfg.Launcher
 	cpu := l.Runtime.Platform().CPU
 	hash := sha256.Sum256(fmt.Appendln(nil, s.cfg.Kit, b.Setup.Image, shape, l.Gateway.CA(), cpu))
@@ -140,7 +140,7 @@ func (s *Service) Invalidate(name string) { s.verified.Delete(name) }
 // IsTemplate reports whether a snapshot is a template's, which one boot makes again.
 func IsTemplate(snapshotName string) bool { return strings.HasPrefix(snapshotName, templatePrefix) }
 
-// Stale reports whether a snapshot is a template's that is no longer worth keeping, even though its build may be.
+// Stale reports whether a snapshot is a template's that is no longer worth keeping, even though its start point may be.
 func (s *Service) Stale(a *snapshot.Artifact) bool {
 	if !IsTemplate(a.Name) {
 		return false
@@ -148,12 +148,12 @@ func (s *Service) Stale(a *snapshot.Artifact) bool {
 	if a.Kit != s.cfg.Kit || s.artifacts.IdleFor(a.Name) > sizeIdle {
 		return true
 	}
-	current, ok := s.builtIn.Load(BuildOf(a.Name))
-	return ok && a.Image != current.(*model.Build).Setup.Image
+	current, ok := s.builtIn.Load(StartPointOf(a.Name))
+	return ok && a.Image != current.(*model.StartPoint).Setup.Image
 }
 
-// BuildOf returns the id of the build that a snapshot belongs to.
-func BuildOf(snapshotName string) string {
+// StartPointOf returns the id of the start point that a snapshot belongs to.
+func StartPointOf(snapshotName string) string {
 	build, _, _ := strings.Cut(strings.TrimPrefix(snapshotName, templatePrefix), ".")
 	return build
 }

@@ -114,7 +114,7 @@ func (s *Service) isUnprovisioned(ctx context.Context, row *model.Sandbox) (bool
 	if row.Snapshot != "" || !s.stages.is(instanceName(row.ID, row.Generation), unused) {
 		return false, nil
 	}
-	setup, err := s.cfg.Images.Setup(ctx, row.Build)
+	setup, err := s.cfg.Images.Setup(ctx, row.StartPoint)
 	return err == nil && needsProvisioning(setup, row), err
 }
 
@@ -137,7 +137,7 @@ func (s *Service) forgetStaleStages() {
 
 // takeOver makes a machine agree with its row, since the last daemon may have died halfway through a change.
 func (s *Service) takeOver(ctx context.Context, inst *instance.Instance, row *model.Sandbox) error {
-	setup, err := s.cfg.Images.Setup(ctx, row.Build)
+	setup, err := s.cfg.Images.Setup(ctx, row.StartPoint)
 	if err != nil {
 		inst.Detach(daemon.ErrStopping)
 		return err

@@ -87,7 +87,7 @@ func (s *Service) admitAndLaunch(
 	s.mu.Lock()
 	sb.memory = reservation
 	s.mu.Unlock()
-	if image, ok := s.builderImages.Load(row.Build); ok && row.Options.Builder {
+	if image, ok := s.builderImages.Load(row.StartPoint); ok && row.Options.Builder {
 		inst, err := s.cfg.Images.Boot(ctx, images.Machine{
 			Name:     sb.instanceName(),
 			Hostname: "builder",

@@ -63,7 +63,7 @@ func (s *Service) openComparison(ctx context.Context, ref hostrpc.Ref, req *wire
 	if err := sb.inst.Guest.Agent().Require(string(wire.OpCompare)); err != nil {
 		return nil, err
 	}
-	saved, err := s.cfg.Images.Build(ctx, req.Since)
+	saved, err := s.cfg.Images.StartPoint(ctx, req.Since)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,9 @@ func (s *Service) openComparison(ctx context.Context, ref hostrpc.Ref, req *wire
 	return call, nil
 }
 
-func (s *Service) indexOf(ctx context.Context, sb *sandbox, saved *model.Build, req *wire.Request) ([]byte, error) {
+func (s *Service) indexOf(
+	ctx context.Context, sb *sandbox, saved *model.StartPoint, req *wire.Request,
+) ([]byte, error) {
 	key := indexKey{saved.ID, req.Path, req.User}
 	if index, found := s.indexes.kept.Load(key); found {
 		return index.([]byte), nil
@@ -102,7 +104,9 @@ func (s *Service) indexOf(ctx context.Context, sb *sandbox, saved *model.Build, 
 }
 
 // readIndex boots the snapshot's disk in a machine that has no network and no volumes, since a guest wrote that disk.
-func (s *Service) readIndex(ctx context.Context, sb *sandbox, saved *model.Build, req *wire.Request) ([]byte, error) {
+func (s *Service) readIndex(
+	ctx context.Context, sb *sandbox, saved *model.StartPoint, req *wire.Request,
+) ([]byte, error) {
 	if err := s.cfg.Disk.Admit(); err != nil {
 		return nil, err
 	}

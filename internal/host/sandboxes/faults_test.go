@@ -23,7 +23,7 @@ type outage struct {
 }
 
 func (o outage) ApplySuspend(
-	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.Build,
+	ctx context.Context, who model.Actor, change lifecycle.Change, saved model.StartPoint,
 ) (bool, error) {
 	if time.Now().Before(o.endsAt()) {
 		return false, errNoDatabase

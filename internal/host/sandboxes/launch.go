@@ -24,7 +24,7 @@ const (
 	sourceBoot      source = "boot"
 )
 
-// origin says what a machine starts from. Its zero value is the sandbox's build, for no owner yet.
+// origin says what a machine starts from. Its zero value is the sandbox's start point, for no owner yet.
 type origin struct {
 	// snapshot, if set, is a state that the sandbox itself was in.
 	snapshot string
@@ -44,7 +44,7 @@ func (s *Service) launch(
 	if s.isSetAside(sb.instanceName()) { // the next attempt has another generation, and so another name
 		return nil, "", errSetAside
 	}
-	b, err := s.cfg.Images.Build(ctx, cmp.Or(from.snapshot, sb.spec.Build))
+	b, err := s.cfg.Images.StartPoint(ctx, cmp.Or(from.snapshot, sb.spec.StartPoint))
 	if err != nil {
 		return nil, "", err
 	}
@@ -83,7 +83,7 @@ func (s *Service) launch(
 
 // restoreSaved verifies a snapshot while it restores it. Until both are done the machine has no network and no owner.
 func (s *Service) restoreSaved(
-	ctx context.Context, sb *sandbox, b *model.Build, priority instance.Priority,
+	ctx context.Context, sb *sandbox, b *model.StartPoint, priority instance.Priority,
 ) (*instance.Instance, error) {
 	defer s.cfg.Launcher.Artifacts.Pin(b.Artifacts...)()
 	from, err := s.cfg.Images.FetchSaved(ctx, b.ID)

@@ -14,7 +14,7 @@ import (
 // All of it comes before the acknowledgement, so that a failure leaves a suspended sandbox suspended.
 // Without an owner, the template's servers start with no network.
 func (s *Service) reboot(
-	ctx context.Context, sb *sandbox, b *model.Build, owner *model.Sandbox,
+	ctx context.Context, sb *sandbox, b *model.StartPoint, owner *model.Sandbox,
 ) (*instance.Instance, error) {
 	defer s.cfg.Launcher.Artifacts.Pin(b.Artifacts...)()
 	machine := images.Machine{Name: sb.instanceName(), Hostname: sb.id, Shape: sb.spec.Shape}

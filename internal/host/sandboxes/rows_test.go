@@ -76,7 +76,7 @@ func TestAnAssignmentThatCannotStartIsGivenBackWithItsReason(t *testing.T) {
 	f := newFixture(t)
 	tooLarge, filesGone := hosttest.Spec, hosttest.Spec
 	tooLarge.MemoryMiB = 2 * hostMiB
-	filesGone.Build = f.AddBuild(t, model.Build{Kind: model.KindSnapshot, Runtime: "gvisor"})
+	filesGone.StartPoint = f.AddStartPoint(t, model.StartPoint{Kind: model.KindSnapshot, Runtime: "gvisor"})
 	for spec, want := range map[model.Spec]string{
 		tooLarge:      "deleted host_refused",
 		filesGone:     "deleted snapshot_unusable",
@@ -107,9 +107,9 @@ func TestAnotherHostsAssignmentIsLeftAlone(t *testing.T) {
 func TestPoolsAreThoseThatThisHostCanFill(t *testing.T) {
 	f := newFixture(t)
 	require.NoError(t, f.cfg.Heartbeat.Beat(t.Context()))
-	ours := f.AddBuild(t, model.Build{Names: []string{"app:a", "app:b"}})
-	shared := f.AddBuild(t, model.Build{Names: []string{"shared:a"}, Host: "other", Shared: true})
-	f.AddBuild(t, model.Build{Names: []string{"theirs:a"}, Host: "other"})
+	ours := f.AddStartPoint(t, model.StartPoint{Names: []string{"app:a", "app:b"}})
+	shared := f.AddStartPoint(t, model.StartPoint{Names: []string{"shared:a"}, Host: "other", Shared: true})
+	f.AddStartPoint(t, model.StartPoint{Names: []string{"theirs:a"}, Host: "other"})
 	for template, least := range map[string]int{"base": 1, "app:a": 3, "app:b": 2, "shared:a": 4, "theirs:a": 5} {
 		p := model.Pool{Template: template, Spec: hosttest.Spec, Min: least, Max: 10}
 		require.NoError(t, f.Store.PutPool(t.Context(), model.System, p))

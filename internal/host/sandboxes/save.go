@@ -34,7 +34,7 @@ func (s *Service) capture(ctx context.Context, sb *sandbox, who model.Actor, as 
 	if sb.row.Load().Options.Builder {
 		return errBuilder
 	}
-	earlier, err := s.control.Build(ctx, as.ID)
+	earlier, err := s.control.StartPoint(ctx, as.ID)
 	if err != nil {
 		return err
 	}
@@ -188,16 +188,16 @@ func (s *Service) lookForContainers(ctx context.Context, sb *sandbox) {
 // publish stores what has been captured, on this host and in the object store if there is one.
 func (s *Service) publish(
 	ctx context.Context, sb *sandbox, saving *instance.Saving, as hostrpc.Capture,
-) (model.Build, error) {
+) (model.StartPoint, error) {
 	defer s.daemon.ObserveSince("save", time.Now())
 	artifacts := s.cfg.Launcher.Artifacts
 	// An attempt that never reached the database may have left one.
 	if err := artifacts.Remove(snapshot.Snapshot, as.ID); err != nil {
-		return model.Build{}, err
+		return model.StartPoint{}, err
 	}
 	a, err := saving.Publish(ctx, as.ID)
 	if err != nil {
-		return model.Build{}, s.explainSave(sb, err)
+		return model.StartPoint{}, s.explainSave(sb, err)
 	}
 	if as.Kind != model.KindSnapshot {
 		saving.KeepForRestore(a)
@@ -205,20 +205,20 @@ func (s *Service) publish(
 	failpoint.Reach(failpoint.AfterSave)
 	saved, err := s.describeSaved(sb, as, a)
 	if err != nil {
-		return model.Build{}, s.explainSave(sb, err)
+		return model.StartPoint{}, s.explainSave(sb, err)
 	}
 	saved.Setup.SavedAt = saving.FrozenAt.UnixNano()
 	if err := artifacts.PushWithRequired(ctx, snapshot.Snapshot, as.ID); err != nil {
-		return model.Build{}, err
+		return model.StartPoint{}, err
 	}
 	failpoint.Reach(failpoint.AfterUpload)
 	return saved, nil
 }
 
-func (s *Service) describeSaved(sb *sandbox, as hostrpc.Capture, a *snapshot.Artifact) (model.Build, error) {
+func (s *Service) describeSaved(sb *sandbox, as hostrpc.Capture, a *snapshot.Artifact) (model.StartPoint, error) {
 	artifacts := s.cfg.Launcher.Artifacts
 	row := sb.row.Load()
-	saved := model.Build{
+	saved := model.StartPoint{
 		ID:          as.ID,
 		Kind:        as.Kind,
 		Names:       as.Names,

@@ -117,7 +117,7 @@ func (s *Service) takeBack(ctx context.Context, held model.Holding) error {
 	if err != nil || row == nil || row.Generation != held.Generation {
 		return err
 	}
-	if _, err := s.cfg.Images.Setup(ctx, row.Build); err != nil { // takeOver must not fail for lack of it
+	if _, err := s.cfg.Images.Setup(ctx, row.StartPoint); err != nil { // takeOver must not fail for lack of it
 		return err
 	}
 	value, _ := s.aside.LoadAndDelete(instanceName(row.ID, row.Generation))

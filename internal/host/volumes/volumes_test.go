@@ -63,7 +63,7 @@ func TestAVolumeIsHeldSinceItsOldestSandboxOrAnySnapshot(t *testing.T) {
 	c.Assign(t, model.Sandbox{Options: model.Options{Volumes: mounts}})
 	assert.WithinDuration(t, first.CreatedAt, heldSince(), 0)
 
-	snapshot := c.AddBuild(t, model.Build{Kind: model.KindSnapshot, Setup: model.Setup{Volumes: mounts}})
+	snapshot := c.AddStartPoint(t, model.StartPoint{Kind: model.KindSnapshot, Setup: model.Setup{Volumes: mounts}})
 	assert.Zero(t, heldSince().Unix(), "a snapshot")
 	c.DB.SQL(t, `UPDATE builds SET released_at = now() WHERE id = '`+snapshot+`'`)
 	assert.WithinDuration(t, first.CreatedAt, heldSince(), 0)

@@ -47,10 +47,10 @@ func (c RelayClient) AddBuildLog(ctx context.Context, batch []model.LogLine) err
 
 type argsRelayAddCapture struct {
 	Who   model.Actor
-	Saved model.Build
+	Saved model.StartPoint
 }
 
-func (c RelayClient) AddCapture(ctx context.Context, who model.Actor, saved model.Build) error {
+func (c RelayClient) AddCapture(ctx context.Context, who model.Actor, saved model.StartPoint) error {
 	args := argsRelayAddCapture{who, saved}
 	_, err := invoke[none](ctx, c.Connect, "/hearth.Relay/AddCapture", args)
 	return err
@@ -110,10 +110,10 @@ func (c RelayClient) ApplyRollback(ctx context.Context, who model.Actor, change 
 type argsRelayApplySuspend struct {
 	Who    model.Actor
 	Change lifecycle.Change
-	Saved  model.Build
+	Saved  model.StartPoint
 }
 
-func (c RelayClient) ApplySuspend(ctx context.Context, who model.Actor, change lifecycle.Change, saved model.Build) (bool, error) {
+func (c RelayClient) ApplySuspend(ctx context.Context, who model.Actor, change lifecycle.Change, saved model.StartPoint) (bool, error) {
 	args := argsRelayApplySuspend{who, change, saved}
 	return invoke[bool](ctx, c.Connect, "/hearth.Relay/ApplySuspend", args)
 }
@@ -144,15 +144,6 @@ type argsRelayBeginRemoval struct {
 func (c RelayClient) BeginRemoval(ctx context.Context, artifacts []string, pushedBefore time.Time) ([]string, error) {
 	args := argsRelayBeginRemoval{artifacts, pushedBefore}
 	return invoke[[]string](ctx, c.Connect, "/hearth.Relay/BeginRemoval", args)
-}
-
-type argsRelayBuild struct {
-	Id string
-}
-
-func (c RelayClient) Build(ctx context.Context, id string) (*model.Build, error) {
-	args := argsRelayBuild{id}
-	return invoke[*model.Build](ctx, c.Connect, "/hearth.Relay/Build", args)
 }
 
 type argsRelayCeilings struct {
@@ -447,13 +438,22 @@ func (c RelayClient) SignLeaf(ctx context.Context, publicKey []byte, host string
 }
 
 type argsRelayStageBuild struct {
-	B *model.Build
+	B *model.StartPoint
 }
 
-func (c RelayClient) StageBuild(ctx context.Context, b *model.Build) error {
+func (c RelayClient) StageBuild(ctx context.Context, b *model.StartPoint) error {
 	args := argsRelayStageBuild{b}
 	_, err := invoke[none](ctx, c.Connect, "/hearth.Relay/StageBuild", args)
 	return err
+}
+
+type argsRelayStartPoint struct {
+	Id string
+}
+
+func (c RelayClient) StartPoint(ctx context.Context, id string) (*model.StartPoint, error) {
+	args := argsRelayStartPoint{id}
+	return invoke[*model.StartPoint](ctx, c.Connect, "/hearth.Relay/StartPoint", args)
 }
 
 type argsRelayStartedSandboxes struct {
@@ -466,10 +466,10 @@ func (c RelayClient) StartedSandboxes(ctx context.Context) ([]model.Sandbox, err
 
 type argsRelayTagBuild struct {
 	Who model.Actor
-	B   *model.Build
+	B   *model.StartPoint
 }
 
-func (c RelayClient) TagBuild(ctx context.Context, who model.Actor, b *model.Build) error {
+func (c RelayClient) TagBuild(ctx context.Context, who model.Actor, b *model.StartPoint) error {
 	args := argsRelayTagBuild{who, b}
 	_, err := invoke[none](ctx, c.Connect, "/hearth.Relay/TagBuild", args)
 	return err
@@ -592,10 +592,6 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 	service.Methods = append(service.Methods, method(service.ServiceName, "BeginRemoval",
 		func(ctx context.Context, args argsRelayBeginRemoval) (any, error) {
 			return target.BeginRemoval(ctx, args.Artifacts, args.PushedBefore)
-		}))
-	service.Methods = append(service.Methods, method(service.ServiceName, "Build",
-		func(ctx context.Context, args argsRelayBuild) (any, error) {
-			return target.Build(ctx, args.Id)
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Ceilings",
 		func(ctx context.Context, args argsRelayCeilings) (any, error) {
@@ -724,6 +720,10 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 	service.Methods = append(service.Methods, method(service.ServiceName, "StageBuild",
 		func(ctx context.Context, args argsRelayStageBuild) (any, error) {
 			return none{}, target.StageBuild(ctx, args.B)
+		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "StartPoint",
+		func(ctx context.Context, args argsRelayStartPoint) (any, error) {
+			return target.StartPoint(ctx, args.Id)
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "StartedSandboxes",
 		func(ctx context.Context, args argsRelayStartedSandboxes) (any, error) {

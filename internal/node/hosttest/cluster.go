@@ -25,7 +25,7 @@ import (
 const Host = "host-under-test"
 
 // Spec is what test sandboxes are, unless they say otherwise.
-var Spec = model.Spec{Build: model.BaseBuild, Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}}
+var Spec = model.Spec{StartPoint: model.BaseBuild, Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 128, DiskMiB: 64}}
 
 // Cluster is one test's control plane.
 type Cluster struct {
@@ -62,10 +62,10 @@ func (c *Cluster) Assign(t *testing.T, want model.Sandbox) *model.Sandbox {
 	beat := hostrpc.Heartbeat{Runtime: "gvisor", MemoryMiB: 1 << 20, FreeMiB: 1 << 20, Lease: time.Hour}
 	require.NoError(t, c.Control.Heartbeat(t.Context(), beat))
 	want.Ticket = ident.New()
-	if want.Build == "" {
+	if want.StartPoint == "" {
 		want.Spec = Spec
 	}
-	want.Template = want.Build
+	want.Template = want.StartPoint
 	if want.OnTimeout == "" {
 		want.OnTimeout = "delete"
 	}
@@ -95,8 +95,8 @@ func (c *Cluster) Sandbox(t *testing.T, id string) *model.Sandbox {
 	return row
 }
 
-// AddBuild records b, by default as a template that Host has built, and returns its id.
-func (c *Cluster) AddBuild(t *testing.T, b model.Build) string {
+// AddStartPoint records b, by default as a template that Host has built, and returns its id.
+func (c *Cluster) AddStartPoint(t *testing.T, b model.StartPoint) string {
 	t.Helper()
 	b.ID = ident.New()
 	b.Shape = Spec.Shape
@@ -109,7 +109,7 @@ func (c *Cluster) AddBuild(t *testing.T, b model.Build) string {
 	if b.Status == "" {
 		b.Status = model.Built
 	}
-	require.NoError(t, c.Store.AddBuild(t.Context(), model.System, &b))
+	require.NoError(t, c.Store.AddStartPoint(t.Context(), model.System, &b))
 	return b.ID
 }
 

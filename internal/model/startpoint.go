@@ -9,7 +9,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/platform"
 )
 
-// The kinds of build.
+// The kinds of start point.
 const (
 	KindTemplate = "template"
 	KindSnapshot = "snapshot"
@@ -17,7 +17,7 @@ const (
 	KindSuspend  = "suspend"
 )
 
-// The statuses of a build. Only templates have any but Built.
+// The statuses of a start point. Only templates have any but Built.
 const (
 	Waiting     = "waiting"
 	Building    = "building"
@@ -25,7 +25,7 @@ const (
 	BuildFailed = "failed"
 )
 
-// Setup is what sandboxes inherit from their build.
+// Setup is what sandboxes inherit from their start point.
 type Setup struct {
 	// Image names the root file system.
 	Image   string            `json:"image,omitempty"`
@@ -64,8 +64,9 @@ type DockerConfig struct {
 	OnBuild     []string `json:"on_build,omitempty"`
 }
 
-// Build is a row of builds.
-type Build struct {
+// StartPoint is what a sandbox can start from: a template's build, a pull, a snapshot, a fork or a suspend.
+// Its table is named builds.
+type StartPoint struct {
 	ID                          string
 	Seq                         int64
 	Tenant, Kind, Status, Error string
@@ -81,7 +82,7 @@ type Build struct {
 	CreatedAt   time.Time
 	Deleted     bool
 	// SharedBytes is only written. It has the sizes of the Artifacts that a tenant pays for once, however many
-	// of its builds have them. StoredBytes is written without them, and read with those that fall to this build.
+	// of its start points have them. StoredBytes is written without them, and read with those charged to this one.
 	SharedBytes map[string]int64 `db:"-"`
 }
 
@@ -89,8 +90,8 @@ type Build struct {
 // a template in all but its name, which no template can have, and in that only its own tenant sees it.
 const ImagePrefix = "image/"
 
-// PulledImage returns the image's reference if the build is a pull, and otherwise nothing.
-func (b *Build) PulledImage() string {
+// PulledImage returns the image's reference if the start point is a pull, and otherwise nothing.
+func (b *StartPoint) PulledImage() string {
 	if len(b.Names) != 1 || !strings.HasPrefix(b.Names[0], ImagePrefix) {
 		return ""
 	}

@@ -65,7 +65,7 @@ func (r *Report) judge() []Target {
 	}
 	floor := row("floor").P50
 	targets := []Target{
-		ratio(2, "create", "floor"),
+		ratio(1.8, "create", "floor"),
 		AtMost(3, "create's p90 / floor", row("create").P90/floor),
 		AtMost(8, "create's p99 / floor", row("create").P99/floor),
 		AtMost(3, "(first_command - steady_command) / floor",
@@ -84,8 +84,9 @@ func (r *Report) judge() []Target {
 		ratio(1.5, "resume_320_mib", "bare_restore_320_mib"),
 		share("egress_"),
 		share("egress_curl_"),
-		AtMost(2, "percent of a core for idle running sandboxes and their daemon",
-			figure("idle_running_percent_of_a_core")+figure("idle_running_daemon_percent_of_a_core")),
+		AtMost(1, "the daemon's percent of a core for idle running sandboxes",
+			figure("idle_running_daemon_percent_of_a_core")),
+		AtMost(14, "a warm sandbox's MiB", figure("idle_warm_pss_mib")),
 		AtMost(1.1, "a warm sandbox's memory / a restored one's",
 			figure("idle_warm_pss_mib")/figure("idle_restored_pss_mib")),
 		noGrowth("descriptors"),

@@ -51,11 +51,12 @@ func (in *Instance) recallAgent() {
 // AwaitAgent returns once the guest's agent has answered and said what it serves.
 func (in *Instance) AwaitAgent(ctx context.Context) error {
 	// This is on the path of every restore, and a loop.Backoff would double its way past the answer.
-	for pause := time.Millisecond; ; pause = min(pause*3/2, 100*time.Millisecond) {
+	for began := time.Now(); ; {
 		err := in.greetAgent(ctx)
 		if !fault.Is(err, apitype.CodeGuestUnreachable) {
 			return err
 		}
+		pause := min(time.Millisecond+time.Since(began)/16, 100*time.Millisecond)
 		select {
 		case <-in.Done():
 			//nolint:errorlint // its code no longer applies

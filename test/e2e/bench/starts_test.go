@@ -22,6 +22,7 @@ const rest = 300 * time.Millisecond
 type rivals struct{ release, today *Node }
 
 func (r rivals) compare(t *testing.T, limit float64, what string, samples int, sample func(n *Node, i int) float64) {
+	t.Helper()
 	times := map[*Node][]float64{}
 	for i := range samples {
 		for _, n := range []*Node{r.release, r.today} {

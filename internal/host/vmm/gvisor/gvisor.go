@@ -121,7 +121,8 @@ func (m *machine) runsc(log string, args ...string) *exec.Cmd {
 		// Host paths differ between slots; the snapshot's manifest vouches for the rest.
 		"--restore-spec-validation=ignore",
 	}, args...)...)
-	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	// runsc does one thing at a time, and gives the sentry and the gofer their own counts.
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "GOMAXPROCS=1"}
 	return cmd
 }
 

@@ -2,6 +2,8 @@
 // With -sftp it is a command that serves files to `hearth ssh`, as whichever user it was started as.
 //
 //go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
+//go:debug multipathtcp=0
 package main
 
 import (

@@ -56,7 +56,7 @@ func Run(cfg Config) error {
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as PID 1 of a sandbox")
 	}
-	surviveSignals()
+	surviveSignals(cfg.MicroVM)
 	syscall.Umask(0o022)
 	bulk.MaxBuffers = 16 // they count against the sandbox's memory
 
@@ -83,7 +83,6 @@ func Run(cfg Config) error {
 
 func (a *agent) bootAndListen() (_ net.Listener, err error) {
 	if !a.cfg.MicroVM {
-		dropHandlers()
 		config := net.ListenConfig{KeepAlive: -1}
 		return config.Listen(context.Background(), "tcp4", fmt.Sprintf("%s:%d", guestnet.GuestIP, guestnet.AgentPort))
 	}

@@ -59,7 +59,7 @@ func newCgroups(cfg Config) (*cgroups, error) {
 		settings = append(settings, [2]string{workRoot + "/memory.max", limit})
 	}
 	for _, s := range settings {
-		if err := os.WriteFile(s[0], []byte(s[1]), 0); err != nil {
+		if err := writeFile(s[0], []byte(s[1]), 0); err != nil {
 			return nil, err
 		}
 	}
@@ -87,7 +87,7 @@ func (g *cgroup) create(maxPIDs int) (err error) {
 	if err := os.Mkdir(g.path, 0o755); err != nil {
 		return err
 	}
-	if err := os.WriteFile(g.path+"/pids.max", []byte(strconv.Itoa(maxPIDs)), 0); err != nil {
+	if err := writeFile(g.path+"/pids.max", []byte(strconv.Itoa(maxPIDs)), 0); err != nil {
 		return err
 	}
 	g.fd, err = unix.Open(g.path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -119,5 +119,5 @@ func (c *cgroups) kill(g *cgroup) {
 	c.mu.Lock()
 	g.retired = true
 	c.mu.Unlock()
-	_ = os.WriteFile(g.path+"/cgroup.kill", []byte("1"), 0)
+	_ = writeFile(g.path+"/cgroup.kill", []byte("1"), 0)
 }

@@ -49,7 +49,7 @@ func writeWithParents(path string, data []byte, mode fs.FileMode) error {
 	if err := superuser.mkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return os.WriteFile(path, data, mode)
+	return writeFile(path, data, mode)
 }
 
 // unlessInTheWay drops the error of a write that met something of the owner's: a file in place of a folder or the

@@ -40,7 +40,7 @@ var (
 // addPathHook does nothing to an image whose profile leaves PATH alone, or reads no such hooks.
 func addPathHook() {
 	if strings.Contains(readOrEmpty("/etc/profile"), "PATH=") {
-		_ = os.WriteFile(pathHookFile, []byte(pathHook+trustHook()), 0o644)
+		_ = writeFile(pathHookFile, []byte(pathHook+trustHook()), 0o644)
 	}
 }
 
@@ -155,7 +155,7 @@ func ensureScript(file string) bool {
 	if info, err := os.Stat(file); err == nil && info.Size() == int64(len(loginScript)) {
 		return true
 	}
-	return os.WriteFile(file, loginScript, 0o644) == nil
+	return writeFile(file, loginScript, 0o644) == nil
 }
 
 // isBash is false for the link or the short script with which a small image passes another shell off as bash.

@@ -30,11 +30,11 @@ func (a *agent) setUp() error {
 		_ = os.Remove("/etc/" + name)
 	}
 	resolver := fmt.Appendf(nil, "nameserver %s\n", guestnet.GatewayIP)
-	if err := os.WriteFile("/etc/resolv.conf", resolver, 0o644); err != nil {
+	if err := writeFile("/etc/resolv.conf", resolver, 0o644); err != nil {
 		return err
 	}
 	const hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-	if err := os.WriteFile("/etc/hosts", []byte(hosts), 0o644); err != nil {
+	if err := writeFile("/etc/hosts", []byte(hosts), 0o644); err != nil {
 		return err
 	}
 	addPathHook()
@@ -103,41 +103,6 @@ func withHostname(hosts, hostname string) string {
 		}
 	}
 	return out.String() + prefix + hostname + "\n"
-}
-
-// readOrEmpty is on every command's path, and makes four system calls where os.ReadFile makes ten.
-func readOrEmpty(path string) string {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(fd)
-	var text strings.Builder
-	for buf := make([]byte, 4096); text.Len() < 16<<20; {
-		n, err := unix.Read(fd, buf)
-		if n <= 0 && err != unix.EINTR {
-			break
-		}
-		text.Write(buf[:max(n, 0)])
-	}
-	return text.String()
-}
-
-// overwrite reuses the file's blocks, so that it works on a full disk.
-func overwrite(path, content string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if _, err := f.WriteString(content); err != nil {
-		return err
-	}
-	// A link to /dev/null is a usual way to blank such a file, and a device has no length.
-	if err := f.Truncate(int64(len(content))); err != nil && !errors.Is(err, unix.EINVAL) {
-		return err
-	}
-	return f.Close()
 }
 
 func reseed(entropy []byte) error {

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -59,7 +58,7 @@ func (c *cgroups) freeMemory() {
 		_ = syscall.Kill(worst.largest, syscall.SIGKILL)
 		return
 	}
-	_ = os.WriteFile(worst.group+"/cgroup.kill", []byte("1"), 0)
+	_ = writeFile(worst.group+"/cgroup.kill", []byte("1"), 0)
 }
 
 func usageOf(group string) usage {
@@ -91,8 +90,8 @@ func (c *cgroups) oomKills() int64 {
 // dropCaches frees the clean page cache and the caches of inodes. It then
 // compacts the memory, because the kernel reports only whole free blocks of 2 MiB to the host.
 func dropCaches() error {
-	if err := os.WriteFile("/proc/sys/vm/drop_caches", []byte("3"), 0); err != nil {
+	if err := writeFile("/proc/sys/vm/drop_caches", []byte("3"), 0); err != nil {
 		return err
 	}
-	return os.WriteFile("/proc/sys/vm/compact_memory", []byte("1"), 0)
+	return writeFile("/proc/sys/vm/compact_memory", []byte("1"), 0)
 }

@@ -40,7 +40,7 @@ func (c *cgroups) killLingering(ctx context.Context) error {
 	for _, e := range entries {
 		group := filepath.Join(workRoot, e.Name())
 		for e.IsDir() && strings.Contains(readOrEmpty(group+"/cgroup.events"), "populated 1") {
-			_ = os.WriteFile(group+"/cgroup.kill", []byte("1"), 0)
+			_ = writeFile(group+"/cgroup.kill", []byte("1"), 0)
 			loop.Sleep(ctx, 5*time.Millisecond)
 			if ctx.Err() != nil {
 				return ctx.Err()
@@ -144,7 +144,7 @@ func (m *stepMounts) writeFile(mount wire.Mount) (string, error) {
 	}
 	m.files++
 	name := fmt.Sprint(filesDir, "/", m.files)
-	if err := os.WriteFile(name, mount.Content, 0o600); err != nil {
+	if err := writeFile(name, mount.Content, 0o600); err != nil {
 		return "", err
 	}
 	if err := os.Chown(name, mount.UID, mount.GID); err != nil {
@@ -168,7 +168,7 @@ func (m *stepMounts) makeMountPoint(name string, isDir bool) error {
 	if isDir {
 		err = os.Mkdir(name, 0o755)
 	} else {
-		err = os.WriteFile(name, nil, 0o644)
+		err = writeFile(name, nil, 0o644)
 	}
 	if err != nil {
 		return err

@@ -139,7 +139,7 @@ func writeNSSDatabase(who *account, files map[string][]byte) error {
 	}
 	for name, data := range files {
 		path := filepath.Join(dir, name)
-		if err := os.WriteFile(path, data, 0o600); err != nil {
+		if err := writeFile(path, data, 0o600); err != nil {
 			return err
 		}
 		if err := os.Chown(path, int(who.uid), int(who.gid)); err != nil {

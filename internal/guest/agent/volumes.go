@@ -35,7 +35,7 @@ func (a *agent) mountVolume(path, source string, port int) error {
 	if err != nil {
 		return err
 	}
-	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("-1000"), 0)
+	_ = writeFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("-1000"), 0)
 	if said, _ := io.ReadAll(r); len(said) == 0 {
 		return fault.New(apitype.CodeInvalid, "cannot mount a volume at %s", path)
 	}

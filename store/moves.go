@@ -132,13 +132,16 @@ func (s *Store) ExpectReturn(ctx context.Context, host, id, snapshot string) err
 // DueMoves lists some of the sandboxes that wait to be moved and for which a host may have room, suspended ones first.
 // It forgets those that have arrived or ended, or whose host has been opened again.
 func (s *Store) DueMoves(ctx context.Context) ([]model.Sandbox, error) {
+	// Unless the due ones are found first, Postgres may look for a host for every sandbox of the cluster.
 	return query(ctx, s.db, scanSandbox, `
 		WITH finished AS (
 			DELETE FROM moves m USING sandboxes s
-			WHERE s.id = m.sandbox AND m.busy_until < now() AND NOT `+stillToMove+`)
-		SELECT `+sandboxColumns+` FROM moves m JOIN sandboxes s ON s.id = m.sandbox
-		WHERE m.busy_until < now() AND m.due_at < now() AND s.state <> 'resuming' AND `+stillToMove+`
-			AND EXISTS (SELECT FROM open_hosts h
-				WHERE h.runtime = s.runtime AND `+hasVolumes+` AND h.free_mib >= s.memory_mib)
-		ORDER BY s.state <> 'suspended', m.due_at LIMIT 64`)
+			WHERE s.id = m.sandbox AND m.busy_until < now() AND NOT `+stillToMove+`),
+		due AS MATERIALIZED (
+			SELECT s.*, m.due_at FROM moves m JOIN sandboxes s ON s.id = m.sandbox
+			WHERE m.busy_until < now() AND m.due_at < now() AND s.state <> 'resuming' AND `+stillToMove+`)
+		SELECT `+sandboxColumns+` FROM due s
+		WHERE EXISTS (SELECT FROM open_hosts h
+			WHERE h.runtime = s.runtime AND `+hasVolumes+` AND h.free_mib >= s.memory_mib)
+		ORDER BY s.state <> 'suspended', s.due_at LIMIT 64`)
 }

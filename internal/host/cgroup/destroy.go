@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -35,7 +36,7 @@ func (g Group) Destroy() error {
 	for {
 		pids := g.PIDs()
 		g.kill(pids)
-		awaitExits(pids, time.Now().Add(killAgain))
+		awaitExits(pids)
 		err := g.rmdir()
 		if err == nil {
 			return nil
@@ -47,14 +48,10 @@ func (g Group) Destroy() error {
 	}
 }
 
-func awaitExits(pids []int, deadline time.Time) {
+func awaitExits(pids []int) {
+	ctx, cancel := context.WithTimeout(context.Background(), killAgain)
+	defer cancel()
 	for _, pid := range pids {
-		process, err := pidfd.Open(pid)
-		if err != nil {
-			continue // it has gone already
-		}
-		_ = process.SetReadDeadline(deadline)
-		_ = process.Wait() // the removal shows whether it has exited
-		_ = process.Close()
+		pidfd.AwaitExit(ctx, pid)
 	}
 }

@@ -16,6 +16,9 @@ import (
 
 const (
 	checkInterval = 100 * time.Millisecond
+	// A disk is checked less often the longer it would take to fill at fastestWrite, in bytes a second.
+	fastestWrite = 4 << 30
+	longestRest  = 2 * time.Second
 	// reserveInterval gives a released step time to show as free, and a writer that has failed time to stop.
 	reserveInterval = time.Second
 )
@@ -63,9 +66,19 @@ func (m *Monitor) Start() {
 		Name:  "checking the disk",
 		Step:  func(context.Context) error { return m.check() },
 		Every: checkInterval,
+		Extra: m.rest,
 		Retry: loop.Backoff{First: time.Second, Max: 10 * time.Second},
 	})
 	m.daemon.Schedule(loop.Job{Name: "keeping the disk's reserve", Step: m.adjustReserve, Every: reserveInterval})
+}
+
+func (m *Monitor) rest() time.Duration {
+	s, err := m.measure()
+	if err != nil {
+		return 0
+	}
+	seconds := float64(s.available-s.openAbove()) / fastestWrite
+	return min(max(time.Duration(seconds*float64(time.Second)), 0), longestRest)
 }
 
 // ClosedReason looks at the disk and says why the host takes no new work. It is empty while the host is open.

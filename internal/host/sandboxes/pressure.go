@@ -36,7 +36,7 @@ type relief struct {
 func (s *Service) startRelief() {
 	s.daemon.Run(s.watchMemory)
 	s.daemon.Schedule(loop.Job{
-		Name: "relieving memory pressure", Step: s.relievePressure, Every: pressureInterval, Kick: s.relief.kick,
+		Name: "relieving memory pressure", Step: s.relievePressure, Every: time.Minute, Kick: s.relief.kick,
 	})
 	s.daemon.Schedule(loop.Job{Name: "following the memory cap", Step: s.followCap, Every: pressureInterval})
 }

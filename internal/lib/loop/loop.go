@@ -21,15 +21,6 @@ func (k Kick) Raise() {
 	}
 }
 
-// Run is a Job whose step cannot fail. kick may be nil.
-func Run(ctx context.Context, every time.Duration, kick Kick, fn func()) {
-	step := func(context.Context) error {
-		fn()
-		return nil
-	}
-	Job{Step: step, Every: every, Kick: kick}.Run(ctx)
-}
-
 // Sleep waits for d and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)

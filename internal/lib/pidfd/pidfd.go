@@ -2,12 +2,13 @@
 package pidfd
 
 import (
+	"context"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// Process stays the same process even if its number is given to another. Wait heeds its file's deadline and Close.
+// Process stays the same process even if its number is given to another. Close ends a Wait.
 type Process struct{ *os.File }
 
 // Open fails if there is no such process.
@@ -33,4 +34,15 @@ func (p Process) Wait() error {
 			}
 		}
 	})
+}
+
+// AwaitExit returns once the process has exited or ctx has ended.
+func AwaitExit(ctx context.Context, pid int) {
+	process, err := Open(pid)
+	if err != nil {
+		return // it has gone already
+	}
+	defer process.Close()
+	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
+	_ = process.Wait() // it fails only if ctx has ended
 }

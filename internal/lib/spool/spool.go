@@ -30,6 +30,7 @@ type Spool[T any] struct {
 	// Capacity, if set, is how many records may wait.
 	Capacity int
 
+	added   loop.Signal
 	writing sync.Mutex
 	mu      sync.Mutex
 	queue   []T
@@ -44,6 +45,21 @@ func (s *Spool[T]) Add(record T) {
 		return
 	}
 	s.queue = append(s.queue, record)
+	s.added.Raise()
+}
+
+// awaitRecord returns once a record waits, or ctx has ended.
+func (s *Spool[T]) awaitRecord(ctx context.Context) {
+	s.mu.Lock()
+	added, waiting := s.added.Next(), len(s.queue)
+	s.mu.Unlock()
+	if waiting > 0 {
+		return
+	}
+	select {
+	case <-added:
+	case <-ctx.Done():
+	}
 }
 
 // Flush writes all that has been added. What fails stays for the next try.
@@ -73,7 +89,12 @@ func (s *Spool[T]) remove(count int) {
 
 // Run flushes until ctx ends, and once more then.
 func (s *Spool[T]) Run(ctx context.Context) {
-	loop.Run(ctx, Interval, nil, func() { _ = s.Flush(ctx) })
+	for ctx.Err() == nil {
+		s.awaitRecord(ctx)
+		if loop.Sleep(ctx, Interval) {
+			_ = s.Flush(ctx)
+		}
+	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = s.Flush(last)

@@ -24,12 +24,15 @@ import (
 
 	"github.com/hearth-sandbox/hearth/internal/lib/durable"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
+	"github.com/hearth-sandbox/hearth/internal/lib/pidfd"
 	"github.com/hearth-sandbox/hearth/internal/lib/tail"
 )
 
 const (
 	startTimeout = 2 * time.Minute
 	maxLogBytes  = 16 << 20
+	// logInterval is how often the log is compared with that.
+	logInterval = 5 * time.Second
 )
 
 // Server is a Postgres that listens on a Unix socket only. It outlives a crashed daemon, and the next one adopts it.
@@ -208,7 +211,7 @@ func (s *Server) spawn() (chan error, error) {
 func (s *Server) Run(ctx context.Context) {
 	loop.Job{
 		Step:    s.keepAlive,
-		Every:   250 * time.Millisecond,
+		Every:   100 * time.Millisecond,
 		Retry:   loop.Backoff{First: time.Second, Max: 4 * time.Second},
 		OnError: func(err error) { s.Log.Error("cannot start postgres", "error", err) },
 	}.Run(ctx)
@@ -219,6 +222,9 @@ func (s *Server) keepAlive(ctx context.Context) error {
 		_ = os.Truncate(s.logPath(), 0)
 	}
 	if pid, _ := s.status(); pid != 0 {
+		wait, cancel := context.WithTimeout(ctx, logInterval)
+		defer cancel()
+		pidfd.AwaitExit(wait, pid)
 		return nil
 	}
 	s.Log.Warn("postgres has stopped; starting it again")

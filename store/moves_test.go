@@ -12,6 +12,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/node/pgtest"
 )
 
+// The tables are not analyzed, as after a sudden growth.
 func TestLookingForMovesIgnoresTheSandboxesThatHaveNone(t *testing.T) {
 	db := pgtest.New(t)
 	st := db.Open(t, "")
@@ -26,8 +27,7 @@ func TestLookingForMovesIgnoresTheSandboxesThatHaveNone(t *testing.T) {
 			1, 256, 64, '{}', '{}', 'delete', '{}', '', '1 h', now() + '1 h'
 		FROM generate_series(1, 100) n, hosts h;
 		CREATE OR REPLACE FUNCTION explain_volumes(ids text[]) RETURNS text LANGUAGE plpgsql STABLE AS $$
-			BEGIN RAISE 'a host was sought for a sandbox that is not moving'; END $$;
-		ANALYZE`)
+			BEGIN RAISE 'a host was sought for a sandbox that is not moving'; END $$`)
 	due, err := st.DueMoves(t.Context())
 	require.NoError(t, err)
 	assert.Empty(t, due)

@@ -49,7 +49,7 @@ func TestARunIsJudgedOnlyOnWhatItMeasured(t *testing.T) {
 		lines = append(lines, target.String())
 	}
 	assert.Equal(t, []string{
-		"MISSED  create / floor: 2.50, and the target is at most 2",
+		"MISSED  create / floor: 2.50, and the target is at most 1.8",
 		"met     create's p90 / floor: 3.00, and the target is at most 3",
 		"met     create's p99 / floor: 4.00, and the target is at most 8",
 	}, lines)

@@ -41,7 +41,8 @@ func TestAFileOnAVolumeHasOneIdentity(t *testing.T) {
 	a.Resume()
 	assert.Equal(t, "same", a.Sh("cd /v; test first -ef second && echo same"))
 
-	writer := a.Start(client.CommandRequest{Shell: "exec 3<>/v/replaced; echo open; cat >&3", OpenStdin: true})
+	const writeLater = "exec 3<>/v/replaced; echo open; read -r line; echo $line >&3"
+	writer := a.Start(client.CommandRequest{Shell: writeLater, OpenStdin: true})
 	ReadUntil(t, writer, "open")
 	Must(Shared.WriteVolumeFile(ctx, "identity", "replaced", strings.NewReader("the new file")))(t)
 	require.NoError(t, Shared.Input(ctx, a.ID, writer.Command.ID, strings.NewReader("stale"), true))

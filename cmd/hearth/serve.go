@@ -92,6 +92,8 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 			"limit each sandbox's connections to this, in each direction")
 		f.StringSliceVar(&o.InsecureRegistries, "insecure-registry", nil,
 			"HOST[:PORT] of a registry that speaks plain HTTP; repeatable")
+		f.StringSliceVar(&o.RegistryMirrors, "registry-mirror", nil,
+			"HOST=URL of a mirror to ask before that registry; repeatable")
 		f.IntVar(&o.CacheMiB, "image-cache-mib", 0,
 			"disk for images and snapshots that can be fetched or made again (default: half of the disk)")
 		f.StringVar(&o.CPUTemplate, "cpu-template", "",

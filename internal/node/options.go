@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
+	"github.com/hearth-sandbox/hearth/internal/host/layers"
 	"github.com/hearth-sandbox/hearth/internal/lib/durable"
 	"github.com/hearth-sandbox/hearth/internal/node/datadir"
 	"github.com/hearth-sandbox/hearth/placement"
@@ -58,6 +59,7 @@ type Options struct {
 	PoolIdle, SetAsideFor          time.Duration
 	AutoPoolPercent                int
 	InsecureRegistries             []string
+	RegistryMirrors                []string
 	CPUTemplate                    string
 	CacheMiB                       int
 	MaxRates                       apitype.Rates
@@ -98,6 +100,9 @@ func (o *Options) check() error {
 		if _, err := name.NewRegistry(host, name.StrictValidation); err != nil {
 			return fmt.Errorf("--insecure-registry takes HOST[:PORT], and not %q", host)
 		}
+	}
+	if _, err := layers.ParseMirrors(o.RegistryMirrors); err != nil {
+		return fmt.Errorf("--registry-mirror: %w", err)
 	}
 	if err := service.CheckRates(o.MaxRates); err != nil {
 		return fmt.Errorf("the host's highest rates: %w", err)

@@ -36,7 +36,11 @@ func (n *Node) chooseRuntime(ctx context.Context, cfg *host.Config) error {
 	if err != nil {
 		return err
 	}
-	puller := &layers.Puller{Index: cfg.Control, Insecure: n.opts.InsecureRegistries}
+	mirrors, err := layers.ParseMirrors(n.opts.RegistryMirrors)
+	if err != nil {
+		return err
+	}
+	puller := &layers.Puller{Index: cfg.Control, Insecure: n.opts.InsecureRegistries, Mirrors: mirrors}
 	cfg.Builder = &build.Builder{Dir: n.path("builds"), Artifacts: n.artifacts, Puller: puller}
 	cache := debian.Cache{Dir: n.opts.CacheDir, Log: n.log, AllowOutdated: true}
 	templates := &builtIns{cache: cache, artifacts: n.artifacts}

@@ -33,6 +33,7 @@ type Puller struct {
 	Index hostrpc.LayerIndex
 	// Insecure lists the registries that may speak plain HTTP.
 	Insecure []string
+	Mirrors  Mirrors
 
 	downloading keylock.Locks
 }
@@ -54,58 +55,87 @@ type Pulled struct {
 	Digest string
 }
 
-func (p *Puller) connect(ctx context.Context, access Access, image string) (name.Reference, *remote.Puller, error) {
+// remoteImage is an image at its registry or at a mirror.
+type remoteImage struct {
+	ref    name.Reference
+	client *remote.Puller
+}
+
+func newRemoteImage(access Access, ref name.Reference, auth authn.Authenticator) (*remoteImage, error) {
+	client, err := remote.NewPuller(
+		remote.WithTransport(cutMarker{access.Transport}), remote.WithAuth(auth), remote.WithPlatform(Platform))
+	if err != nil {
+		return nil, err
+	}
+	return &remoteImage{ref: ref, client: client}, nil
+}
+
+func (p *Puller) connect(ctx context.Context, access Access, image string) (*remoteImage, error) {
 	ref, err := name.ParseReference(image)
 	if err == nil && slices.Contains(p.Insecure, ref.Context().RegistryStr()) {
 		ref, err = name.ParseReference(image, name.Insecure)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	login, err := access.Login(ctx, ref.Context().Name())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	auth := authn.Anonymous
-	if login != nil {
-		auth = login
+	if login == nil {
+		return newRemoteImage(access, ref, authn.Anonymous)
 	}
-	registry, err := remote.NewPuller(
-		remote.WithTransport(cutMarker{access.Transport}), remote.WithAuth(auth), remote.WithPlatform(Platform))
-	return ref, registry, err
+	return newRemoteImage(access, ref, login)
 }
 
 // Resolve returns the digest that a reference has now.
 func (p *Puller) Resolve(ctx context.Context, access Access, image string) (string, error) {
-	ref, registry, err := p.connect(ctx, access, image)
+	if digest, found := p.Mirrors.resolve(ctx, access, image); found {
+		return digest, nil
+	}
+	origin, err := p.connect(ctx, access, image)
 	if err != nil {
 		return "", err
 	}
-	digest, err := digestOf(ctx, registry, ref)
+	digest, err := digestOf(ctx, origin.client, origin.ref)
 	if err != nil {
 		return "", explain(err)
 	}
 	return digest.String(), nil
 }
 
-// Pull stores an image from a registry.
+// Pull stores an image from its registry's mirror, or else from the registry.
 func (p *Puller) Pull(ctx context.Context, into *Store, access Access, image string) (*Pulled, error) {
-	ref, registry, err := p.connect(ctx, access, image)
+	if mirror := p.Mirrors.connect(access, image); mirror != nil {
+		pulled, err := p.pullFrom(ctx, into, access, mirror, mirror.ref.Name())
+		if err == nil || ctx.Err() != nil {
+			return pulled, err
+		}
+		access.Logf("The mirror has failed, so the registry itself is asked: %v", err)
+	}
+	origin, err := p.connect(ctx, access, image)
 	if err != nil {
 		return nil, err
 	}
+	return p.pullFrom(ctx, into, access, origin, image)
+}
+
+// pullFrom calls its source image in the log.
+func (p *Puller) pullFrom(
+	ctx context.Context, into *Store, access Access, src *remoteImage, image string,
+) (*Pulled, error) {
 	say := func(news string) { access.Logf("%s: %s", image, news) }
-	found, err := retryIfCut(ctx, say, func() (*remote.Descriptor, error) { return registry.Get(ctx, ref) })
+	found, err := retryIfCut(ctx, say, func() (*remote.Descriptor, error) { return src.client.Get(ctx, src.ref) })
 	if err != nil {
 		return nil, explain(err)
 	}
 	access.Logf("%s is %s", image, found.Digest)
-	remoteImage, err := retryIfCut(ctx, say, func() (v1.Image, error) { return fetchImage(found) })
+	fetched, err := retryIfCut(ctx, say, func() (v1.Image, error) { return fetchImage(found) })
 	if err != nil {
 		return nil, err
 	}
-	from := &repository{Puller: p, into: into, client: registry, name: ref.Context(), tenant: access.Tenant}
-	pulled, err := into.importImage(ctx, remoteImage, access.Logf, from.getLayer)
+	from := &repository{Puller: p, into: into, client: src.client, name: src.ref.Context(), tenant: access.Tenant}
+	pulled, err := into.importImage(ctx, fetched, access.Logf, from.getLayer)
 	if err != nil {
 		return nil, err
 	}

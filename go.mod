@@ -65,7 +65,6 @@ require (
 	golang.org/x/tools v0.53.0
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
-	resenje.org/singleflight v0.4.3
 	sigs.k8s.io/yaml v1.6.0
 )
 

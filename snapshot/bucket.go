@@ -93,17 +93,22 @@ func (s *Store) Fetch(ctx context.Context, kind Kind, name string) (*Artifact, e
 	if s.Bucket == nil || !errors.Is(err, fs.ErrNotExist) {
 		return a, err
 	}
-	// The download lasts for as long as any caller waits for it.
-	_, _, err = s.fetching.Do(ctx, Ref{kind, name}, func(ctx context.Context) (struct{}, error) {
-		if _, err := s.Get(kind, name); err == nil {
-			return struct{}{}, nil
+	// A download outlasts its callers, or one that takes longer than a start may would never finish.
+	downloaded := s.fetching.DoChan(path.Join(string(kind), name), func() (any, error) {
+		if a, err := s.Get(kind, name); err == nil {
+			return a, nil
 		}
-		return struct{}{}, whileThrottled(ctx, func() error { return s.download(ctx, kind, name) })
+		return nil, s.download(context.WithoutCancel(ctx), kind, name)
 	})
-	if err != nil {
-		return nil, err
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case result := <-downloaded:
+		if result.Err != nil {
+			return nil, result.Err
+		}
+		return s.Get(kind, name)
 	}
-	return s.Get(kind, name)
 }
 
 func (s *Store) download(ctx context.Context, kind Kind, name string) error {
@@ -138,6 +143,8 @@ func (s *Store) download(ctx context.Context, kind Kind, name string) error {
 	if err := a.Verify(); err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	if err := s.authenticate(ctx, kind, &a); err != nil {
 		return err
 	}
@@ -163,13 +170,10 @@ func (b *Bucket) download(ctx context.Context, ref Ref, file, dir string, save f
 	if err := os.MkdirAll(filepath.Dir(local), 0o755); err != nil {
 		return fmt.Errorf("cannot decode %s of %s: %w", file, ref.Name, err)
 	}
-	object, err := b.client.GetObject(ctx, b.name, b.key(ref.Kind, ref.Name, file), minio.GetObjectOptions{})
-	if err != nil {
-		return unreachable(err)
-	}
+	object := b.open(ctx, b.key(ref.Kind, ref.Name, file))
 	defer object.Close()
 	source := &errorRecorder{Reader: object}
-	err = save(source, local)
+	err := save(source, local)
 	switch {
 	case isMissing(source.err):
 		return fmt.Errorf("%s is missing from the object store: it has no %s", ref.Name, file)

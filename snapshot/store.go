@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"resenje.org/singleflight"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/memo"
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
@@ -58,7 +58,7 @@ type Store struct {
 	pins     pins
 	sums     recentSums
 	digests  memo.Cache[publication, string]
-	fetching singleflight.Group[Ref, struct{}]
+	fetching singleflight.Group
 }
 
 // Open prepares dir and drops what an interrupted build left there.

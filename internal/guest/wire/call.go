@@ -32,8 +32,8 @@ type Call struct {
 	cancel context.CancelCauseFunc
 	stop   func() bool
 
-	// single is for a call after which the agent closes its connection.
-	single bool
+	// isTunnel is for a call after which the agent closes its connection.
+	isTunnel bool
 	// passive is for a call that only looks at the guest, and so does not end its idleness.
 	passive  bool
 	sending  atomic.Bool
@@ -198,7 +198,7 @@ func (c *Call) Upload(body io.Reader, result any) error {
 func (c *Call) Close() {
 	c.once.Do(func() {
 		intact := c.stop != nil && c.stop()
-		c.client.release(c, intact && !c.single && c.finished.Load() && !c.sending.Load())
+		c.client.release(c, intact && !c.isTunnel && c.finished.Load() && !c.sending.Load())
 		c.cancel(nil)
 		if c.observer != nil {
 			c.observer.Closed()

@@ -53,7 +53,7 @@ func (c *Client) OpenWith(ctx context.Context, req *Request, envelope any) (*Cal
 	call := &Call{client: c}
 	call.ctx, call.cancel = context.WithCancelCause(ctx)
 	call.sending.Store(req != nil && req.hasBody())
-	call.single = req != nil && req.Op == OpTunnel
+	call.isTunnel = req != nil && req.Op == OpTunnel
 	call.passive = req != nil && (req.Op == OpStats || req.Op == OpList || req.Op == OpDropCaches)
 
 	c.mu.Lock()
@@ -95,12 +95,19 @@ func (c *Client) Do(ctx context.Context, req *Request, result any) error {
 }
 
 // Close ends every call with cause, drops every connection, and refuses new calls until Reopen.
-func (c *Client) Close(cause error) {
+func (c *Client) Close(cause error) { c.close(cause, false) }
+
+// CloseExceptTunnels is Close, but leaves the tunnels that are open as they are.
+func (c *Client) CloseExceptTunnels(cause error) { c.close(cause, true) }
+
+func (c *Client) close(cause error, keepTunnels bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = cause
 	for call := range c.calls {
-		call.cancel(cause)
+		if !keepTunnels || !call.isTunnel {
+			call.cancel(cause)
+		}
 	}
 	for _, conn := range c.idle {
 		_ = conn.Close()

@@ -28,9 +28,21 @@ func (in *Instance) CheckHoldsDisk() error {
 	return nil
 }
 
-// Freeze stops the guest and ends the calls to it with cause.
-func (in *Instance) Freeze(ctx context.Context, cause error) error {
-	in.Guest.Close(cause)
+// Interruption says what a freeze does to the calls to a guest.
+type Interruption struct {
+	Cause error
+	// IsBrief keeps the connections to the guest's ports, if the runtime can. Other calls end all the same:
+	// a copy of the machine would clean up after its half of an upload, on a volume that the two share.
+	IsBrief bool
+}
+
+// Freeze stops the guest and ends the calls to it.
+func (in *Instance) Freeze(ctx context.Context, why Interruption) error {
+	if why.IsBrief && in.launcher.Runtime.KeepsConnections() {
+		in.Guest.CloseExceptTunnels(why.Cause)
+	} else {
+		in.Guest.Close(why.Cause)
+	}
 	if err := in.Pause(ctx); err != nil {
 		return err
 	}
@@ -44,8 +56,8 @@ func (in *Instance) Freeze(ctx context.Context, cause error) error {
 // ErrStillFrozen marks a Thaw that did not get the machine to run.
 var ErrStillFrozen = errors.New("the machine is still frozen")
 
-// Thaw undoes Freeze. A snapshot meanwhile has cut the guest's
-// connections without telling this side, so all are made anew.
+// Thaw undoes Freeze. A snapshot meanwhile may have cut the guest's
+// connections without telling this side, so those that Freeze has closed are made anew.
 func (in *Instance) Thaw(ctx context.Context) error {
 	if err := in.Resume(ctx); err != nil {
 		return fmt.Errorf("%w: %w", ErrStillFrozen, err)

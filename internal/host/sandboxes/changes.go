@@ -104,7 +104,7 @@ func (s *Service) recordChange(sb *sandbox, who model.Actor, change lifecycle.Ch
 }
 
 // freeze stops a machine, unless what follows could not be recorded.
-func (s *Service) freeze(ctx context.Context, sb *sandbox, cause error) error {
+func (s *Service) freeze(ctx context.Context, sb *sandbox, why instance.Interruption) error {
 	if s.serving.Load() && !s.control.Connected() {
 		return errNoDatabase
 	}
@@ -114,7 +114,7 @@ func (s *Service) freeze(ctx context.Context, sb *sandbox, cause error) error {
 		defer cancel()
 		sb.unflushed = sb.inst.HoldDisk(flush)
 	}
-	if err := sb.inst.Freeze(ctx, cause); err != nil {
+	if err := sb.inst.Freeze(ctx, why); err != nil {
 		return err
 	}
 	failpoint.Reach(failpoint.AfterFreeze)
@@ -157,7 +157,8 @@ func (s *Service) Pause(ctx context.Context, ref hostrpc.Ref) error {
 
 func (s *Service) freezeAndRecordPause(ctx context.Context, sb *sandbox, who model.Actor) error {
 	s.lookForContainers(ctx, sb)
-	if err := s.freeze(ctx, sb, fault.New(apitype.CodeNotRunning, "sandbox %s is paused", sb.id)); err != nil {
+	cause := fault.New(apitype.CodeNotRunning, "sandbox %s is paused", sb.id)
+	if err := s.freeze(ctx, sb, instance.Interruption{Cause: cause}); err != nil {
 		return err
 	}
 	return s.recordChange(sb, who, lifecycle.Pause(sb.id, sb.generation))

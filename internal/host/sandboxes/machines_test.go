@@ -16,6 +16,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/host/debian"
 	"github.com/hearth-sandbox/hearth/internal/host/images"
+	"github.com/hearth-sandbox/hearth/internal/host/instance"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm/gvisor"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
@@ -187,7 +188,8 @@ func TestOnGVisor(t *testing.T) {
 		paused, frozen := f.addLive(t, model.Sandbox{}), f.addLive(t, model.Sandbox{})
 		f.addWarm(t)
 		require.NoError(t, f.Pause(t.Context(), paused))
-		require.NoError(t, f.find(frozen.ID).inst.Freeze(t.Context(), assert.AnError), "as if a suspend had begun")
+		suspend := instance.Interruption{Cause: assert.AnError}
+		require.NoError(t, f.find(frozen.ID).inst.Freeze(t.Context(), suspend), "as if one had begun")
 		f.daemon.Stop()
 		f.Close(t.Context())
 		f.newDaemon(whole)

@@ -44,7 +44,8 @@ func (s *Service) rollBack(ctx context.Context, sb *sandbox, who model.Actor, sn
 	defer s.kickReconcile.Raise()
 	defer s.rollingBack.Delete(sb.id)
 	cause := fault.New(apitype.CodeInterrupted, "the call was cut by a rollback of sandbox %s", sb.id)
-	err = s.freeze(ctx, sb, cause) // so that the two never write to a volume at the same time
+	// The two must never write to a volume at the same time.
+	err = s.freeze(ctx, sb, instance.Interruption{Cause: cause})
 	if err == nil {
 		err = s.commitRollback(sb, who)
 	}

@@ -43,7 +43,7 @@ func (s *Service) capture(ctx context.Context, sb *sandbox, who model.Actor, as 
 	}
 	defer s.cfg.Launcher.Artifacts.Pin(as.ID)()
 	cause := fault.New(apitype.CodeInterrupted, "the call was cut by a snapshot of sandbox %s; repeat it", sb.id)
-	saving, saveErr := s.freezeAndCapture(ctx, sb, as.DiskOnly, cause)
+	saving, saveErr := s.freezeAndCapture(ctx, sb, as.DiskOnly, instance.Interruption{Cause: cause, IsBrief: true})
 	if saveErr == nil {
 		defer saving.Close()
 	}
@@ -112,7 +112,7 @@ func (s *Service) saveAndEnd(
 		return s.thawUnlessPaused(sb)
 	}
 	cause := suspendedCause(sb, change.Reason)
-	saving, err := s.freezeAndCapture(ctx, sb, diskOnly, cause)
+	saving, err := s.freezeAndCapture(ctx, sb, diskOnly, instance.Interruption{Cause: cause})
 	if err != nil {
 		return errors.Join(err, undo())
 	}
@@ -142,9 +142,9 @@ func (s *Service) saveAndEnd(
 	}
 }
 
-// freezeAndCapture ends the calls to a sandbox with cause. Whatever happens, it leaves the machine to be thawed.
+// freezeAndCapture leaves the machine to be thawed, whatever happens.
 func (s *Service) freezeAndCapture(
-	ctx context.Context, sb *sandbox, diskOnly bool, cause error,
+	ctx context.Context, sb *sandbox, diskOnly bool, why instance.Interruption,
 ) (*instance.Saving, error) {
 	if err := s.cfg.Disk.AdmitSave(); err != nil {
 		return nil, s.explainSave(sb, err)
@@ -160,7 +160,7 @@ func (s *Service) freezeAndCapture(
 		return nil, s.explainSave(sb, err)
 	}
 	defer s.daemon.ObserveSince("capture", time.Now())
-	err = s.freeze(ctx, sb, cause)
+	err = s.freeze(ctx, sb, why)
 	saving.FrozenAt = time.Now()
 	if err == nil && diskOnly {
 		err = s.explainSave(sb, sb.unflushed)

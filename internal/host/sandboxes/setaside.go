@@ -102,7 +102,7 @@ func (s *Service) setAside(ctx context.Context, inst *instance.Instance, reserva
 	defer cancel()
 	reservation.MarkStarted()
 	since := s.stages.markUnrecorded(inst.Name)
-	if err := inst.Freeze(ctx, errSetAside); err != nil {
+	if err := inst.Freeze(ctx, instance.Interruption{Cause: errSetAside}); err != nil {
 		s.daemon.Log.Warn("cannot freeze a sandbox that is set aside", "machine", inst.Name, "error", err)
 	}
 	inst.Detach(errSetAside)

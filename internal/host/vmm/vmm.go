@@ -54,6 +54,8 @@ type Runtime interface {
 	MemoryFiles() []string
 	// FlushOps are the calls that make a running guest's disk fit for a boot, and keep it so until the guest is thawed.
 	FlushOps() []wire.Op
+	// KeepsConnections reports whether those that Dial has made outlast a Capture.
+	KeepsConnections() bool
 	// CheckRates refuses limits that the runtime cannot enforce.
 	CheckRates(apitype.Rates) error
 	// Prestart does the part of a start that needs only the Kit, Dir, Slot, Group and VCPUs.

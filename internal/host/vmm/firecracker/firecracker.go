@@ -74,6 +74,9 @@ func (*Runtime) MemoryFiles() []string { return []string{memoryFile, stateFile} 
 // FlushOps implements vmm.Runtime.
 func (*Runtime) FlushOps() []wire.Op { return []wire.Op{wire.OpHoldDisk} }
 
+// KeepsConnections implements vmm.Runtime. A snapshot resets vsock.
+func (*Runtime) KeepsConnections() bool { return false }
+
 // CheckRates implements vmm.Runtime.
 func (*Runtime) CheckRates(apitype.Rates) error { return nil }
 

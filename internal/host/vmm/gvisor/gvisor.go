@@ -51,6 +51,9 @@ func (*Runtime) Link() netns.Link { return netns.Veth }
 // FlushOps implements vmm.Runtime. The guest caches nothing.
 func (*Runtime) FlushOps() []wire.Op { return nil }
 
+// KeepsConnections implements vmm.Runtime. They end only in a machine that is restored.
+func (*Runtime) KeepsConnections() bool { return true }
+
 // CheckRates implements vmm.Runtime.
 func (*Runtime) CheckRates(rates apitype.Rates) error {
 	if rates.LimitsDisk() {

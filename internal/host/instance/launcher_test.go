@@ -177,7 +177,9 @@ func TestWhatCannotBeFreedAtFirstIsFreedLater(t *testing.T) {
 func TestAnExitThatTakesLongGetsItsFullShareOfTheCPU(t *testing.T) {
 	l := newLauncher(t)
 	name := ident.New()
-	unblock := block(t, leave(t, l, name, name).group)
+	group := leave(t, l, name, name).group
+	require.NoError(t, group.SetWeight(cgroup.Normal))
+	unblock := block(t, group)
 	normal := weightOf(t, name)
 
 	synctest.Test(t, func(t *testing.T) {

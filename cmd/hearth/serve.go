@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -142,6 +143,10 @@ func serve(cmd *cobra.Command, o node.Options, demo bool) error {
 	ctx, stop := signal.NotifyContext(interrupted, stopSignals()...)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log pipe must not end the clean-up
+
+	// On a heap this small the collector would otherwise run during about one burst of creates in ten.
+	ballast := make([]byte, 24<<20)
+	defer runtime.KeepAlive(ballast)
 
 	n, err := node.Start(ctx, o, runtimes, logger)
 	if errors.Is(err, node.ErrRevoked) {

@@ -144,7 +144,7 @@ func serve(cmd *cobra.Command, o node.Options, demo bool) error {
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log pipe must not end the clean-up
 
-	// On a heap this small the collector would otherwise run during about one burst of creates in ten.
+	// On a heap this small the collector would otherwise run often, and so during bursts of creates.
 	ballast := make([]byte, 24<<20)
 	defer runtime.KeepAlive(ballast)
 

@@ -28,7 +28,7 @@ FIRECRACKER_TEST = CGO_ENABLED=0 $(GO) test -trimpath -buildvcs=false -vet=off -
 COMPAT_TEST = CGO_ENABLED=0 $(GO) test -tags compat -trimpath -buildvcs=false -vet=off -count=1 -timeout 30m
 
 .PHONY: build-releases test-compat test-compat-firecracker bench-compare
-.PHONY: bench-starts bench-images bench-snapshots bench-overload
+.PHONY: bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload
 .PHONY: test-faults test-firecracker test-firecracker-short test-fleet-firecracker
 .PHONY: build build-race build-failpoints setup run test test-e2b test-fleet lint bench bench-database dist
 
@@ -149,7 +149,7 @@ test-compat-firecracker: build-releases
 bench-compare: build-releases
 	for release in $(RELEASES); do $(AS_ROOT) scripts/bench-compare $$release $(BENCH_FLAGS) || exit; done
 
-bench-starts bench-images bench-snapshots bench-overload: build-releases
+bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload: build-releases
 	scripts/setup fixtures
 	CGO_ENABLED=0 $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -trimpath -tags bench -count=1 -timeout 30m -v \
 		-run '(?i)^TestBench$(@:bench-%=%)' ./test/e2e/bench

@@ -25,7 +25,8 @@ type Artifact struct {
 func (a *Artifact) Size() (bytes int64) {
 	for name := range a.Files {
 		var stat syscall.Stat_t
-		if syscall.Stat(filepath.Join(a.Dir, name), &stat) == nil {
+		path := filepath.Join(a.Dir, name)
+		if syscall.Stat(path, &stat) == nil || syscall.Stat(path+partSuffix, &stat) == nil {
 			bytes += stat.Blocks * 512
 		}
 	}
@@ -46,12 +47,25 @@ func (a *Artifact) WithoutMemory(memoryFiles []string) *Artifact {
 	return &Artifact{Manifest: m, Name: a.Name, Dir: a.Dir, sums: a.sums}
 }
 
-// Verify compares every file with the manifest.
-func (a *Artifact) Verify() error {
+// Verify compares every file with the manifest. One that is loading is verified chunk by chunk instead.
+func (a *Artifact) Verify() error { return a.verifyAllBut(a.isLoading, a.sums.of) }
+
+// VerifyLater is Verify for an artifact that is relied on and not read. It does not wait for a file to be read again
+// that has been right and looks unchanged, so a later call is the first to see such a file's decay.
+func (a *Artifact) VerifyLater() error { return a.verifyAllBut(a.isLoading, a.sums.lastOf) }
+
+func (a *Artifact) isLoading(file string) bool {
+	return a.isChunked(file) && isLoading(filepath.Join(a.Dir, file))
+}
+
+func (a *Artifact) verifyAllBut(isLeftOut func(name string) bool, sumOf func(path string) (string, error)) error {
 	var group errgroup.Group
 	for name, want := range a.Files {
+		if isLeftOut(name) {
+			continue
+		}
 		group.Go(func() error {
-			got, err := a.sums.of(filepath.Join(a.Dir, name))
+			got, err := sumOf(filepath.Join(a.Dir, name))
 			if err != nil {
 				return fmt.Errorf("%s is corrupt: its file %s cannot be read: %w", a.Name, name, err)
 			}

@@ -26,7 +26,8 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // testS3 is an S3 server with the bucket "test".
 type testS3 struct {
-	client *minio.Client
+	client    *minio.Client
+	transport http.RoundTripper
 	// before, if set, sees each request first, and reports whether it has answered it.
 	before atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 
@@ -51,11 +52,17 @@ func startS3(t *testing.T) *testS3 {
 		handler.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
+	s3.transport = server.Client().Transport
 	var err error
 	s3.client, err = minio.New(server.Listener.Addr().String(), &minio.Options{
-		Secure: true, Transport: server.Client().Transport, Region: "test", MaxRetries: 1,
+		Secure: true, Transport: s3.transport, Region: "test", MaxRetries: 1,
 	})
 	require.NoError(t, err)
+	// This server cannot list the uploads of a bucket that has never had one.
+	core := minio.Core{Client: s3.client}
+	id, err := core.NewMultipartUpload(t.Context(), "test", "first", minio.PutObjectOptions{})
+	require.NoError(t, err)
+	require.NoError(t, core.AbortMultipartUpload(t.Context(), "test", "first", id))
 	return s3
 }
 

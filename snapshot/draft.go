@@ -44,6 +44,9 @@ func (d *Draft) Publish(kind Kind, name string, m Manifest) (*Artifact, error) {
 	if err != nil {
 		return nil, err
 	}
+	if m.hasChunks() {
+		m.Format = chunkedFormat
+	}
 	data, err := json.MarshalIndent(m, "", "  ")
 	if err != nil {
 		return nil, err

@@ -19,8 +19,10 @@ const (
 	firstFormat = 1
 	// sharingFormat is that of an image of layers, and of a snapshot of packs.
 	sharingFormat = 2
+	// chunkedFormat is that of an artifact whose large file has an index of chunks.
+	chunkedFormat = 3
 	// NewestFormat is the highest that this release reads.
-	NewestFormat = sharingFormat
+	NewestFormat = chunkedFormat
 
 	manifestFile = "manifest.json"
 )

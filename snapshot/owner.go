@@ -47,6 +47,13 @@ func (b *Bucket) Claim(ctx context.Context) error {
 	return nil
 }
 
+func (b *Bucket) ensureClaimed(ctx context.Context) error {
+	if b.claimed.Load() {
+		return nil
+	}
+	return whileThrottled(ctx, func() error { return b.Claim(ctx) })
+}
+
 func (b *Bucket) foreign(whose string) error {
 	return fmt.Errorf("the object store %s belongs to %s, and the database to cluster %q; "+
 		"give each cluster a bucket or a prefix of its own", path.Join(b.name, b.prefix), whose, b.owner.Cluster)

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/minio/minio-go/v7"
@@ -18,13 +21,17 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
 
+// S3 takes 10,000 parts, so an object can have 156 GiB after compression.
+const (
+	partBytes       = 16 << 20
+	concurrentParts = 3
+)
+
 // beginPush keeps the collector away from artifacts until the database names them.
 // If it is removing one, this waits until it has finished, which its lease bounds.
 func (b *Bucket) beginPush(ctx context.Context, refs []Ref) error {
-	if !b.claimed.Load() {
-		if err := whileThrottled(ctx, func() error { return b.Claim(ctx) }); err != nil {
-			return err
-		}
+	if err := b.ensureClaimed(ctx); err != nil {
+		return err
 	}
 	backoff := loop.Backoff{First: 50 * time.Millisecond, Max: 2 * time.Second}
 	for {
@@ -53,24 +60,37 @@ func (s *Store) push(ctx context.Context, kind Kind, name string) error {
 	if err != nil {
 		return err
 	}
-	manifestKey := b.key(kind, name, manifestFile)
-	if kind != Snapshot { // an attempt that was never recorded may have left another snapshot of this name
-		present, err := b.has(ctx, manifestKey)
-		if present || err != nil {
-			return err
-		}
+	if kind == Snapshot { // an attempt that was never recorded may have left another snapshot of this name
+		return b.uploadAll(ctx, kind, a)
 	}
+	manifestKey := b.key(kind, name, manifestFile)
+	if present, err := b.has(ctx, manifestKey); present || err != nil {
+		return err
+	}
+	err = b.uploadAll(ctx, kind, a)
+	if reply, _ := errors.AsType[minio.ErrorResponse](err); reply.Code != minio.AccessDenied {
+		return err
+	}
+	if present, _ := b.has(ctx, manifestKey); present { // another host was quicker, so the relay grants no more
+		return nil
+	}
+	return err
+}
+
+func (b *Bucket) uploadAll(ctx context.Context, kind Kind, a *Artifact) error {
+	var files errgroup.Group
+	files.SetLimit(concurrentTransfers)
 	for file := range a.Files {
-		upload := func() error { return b.upload(ctx, b.key(kind, name, file), filepath.Join(a.Dir, file)) }
-		if err := whileThrottled(ctx, upload); err != nil {
-			return err
-		}
+		files.Go(func() error { return whileThrottled(ctx, func() error { return b.uploadFile(ctx, kind, a, file) }) })
+	}
+	if err := files.Wait(); err != nil {
+		return err
 	}
 	manifest, err := os.ReadFile(filepath.Join(a.Dir, manifestFile))
 	if err != nil {
 		return err
 	}
-	return whileThrottled(ctx, func() error { return b.put(ctx, manifestKey, manifest) })
+	return whileThrottled(ctx, func() error { return b.put(ctx, b.key(kind, a.Name, manifestFile), manifest) })
 }
 
 func (b *Bucket) has(ctx context.Context, key string) (present bool, _ error) {
@@ -92,16 +112,47 @@ func (b *Bucket) put(ctx context.Context, key string, data []byte) error {
 	return unreachable(err)
 }
 
-func (b *Bucket) upload(ctx context.Context, key, file string) error {
+func (b *Bucket) uploadFile(ctx context.Context, kind Kind, a *Artifact, file string) error {
+	if a.isChunked(file) {
+		return b.upload(ctx, b.key(kind, a.Name, framesObject), func(w io.Writer) error { return writeFrames(w, a, file) })
+	}
+	return b.upload(ctx, b.key(kind, a.Name, file), func(w io.Writer) error {
+		z, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2))
+		err := sparse.Encode(z, filepath.Join(a.Dir, file))
+		return cmp.Or(err, z.Close())
+	})
+}
+
+func writeFrames(w io.Writer, a *Artifact, file string) error {
+	index, err := readIndex(a.Dir)
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(filepath.Join(a.Dir, file))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return index.Compress(w, f)
+}
+
+// upload sends a small object in one request, and a large one in parts, each of which is repeated if it is cut.
+func (b *Bucket) upload(ctx context.Context, key string, write func(io.Writer) error) error {
 	r, w := io.Pipe()
 	defer r.Close()
 	go func() {
-		z, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2))
-		encodeErr := sparse.Encode(z, file)
+		err := write(w)
 		failpoint.Reach(failpoint.InUpload)
-		closeErr := z.Close()
-		_ = w.CloseWithError(cmp.Or(encodeErr, closeErr))
+		_ = w.CloseWithError(err)
 	}()
-	_, err := b.client.PutObject(ctx, b.name, key, r, -1, minio.PutObjectOptions{PartSize: 32 << 20})
+	head, err := io.ReadAll(io.LimitReader(r, rangeBytes))
+	if err != nil {
+		return err
+	}
+	if len(head) < rangeBytes {
+		return b.put(ctx, key, head)
+	}
+	options := minio.PutObjectOptions{PartSize: partBytes, NumThreads: concurrentParts, ConcurrentStreamParts: true}
+	_, err = b.client.PutObject(ctx, b.name, key, io.MultiReader(bytes.NewReader(head), r), -1, options)
 	return unreachable(err)
 }

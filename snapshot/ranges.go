@@ -91,6 +91,16 @@ func (o *remoteObject) readFirstRange(ctx context.Context) (data []byte, err err
 	return data, err
 }
 
+// stat learns an object's size and version.
+func (b *Bucket) stat(ctx context.Context, key string) (*remoteObject, error) {
+	object := &remoteObject{Bucket: b, key: key}
+	return object, object.request(ctx, 0, 1, func(r reply) {
+		object.size = r.objectSize
+		object.etag = r.etag
+		_, _ = io.CopyN(io.Discard, r, 2) // to its end, so that the connection can be used again
+	})
+}
+
 // readAt fills data, and goes on from where a reply was cut.
 func (o *remoteObject) readAt(ctx context.Context, data []byte, offset int64) error {
 	for len(data) > 0 {

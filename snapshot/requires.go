@@ -76,24 +76,28 @@ func (s *Store) PushWithRequired(ctx context.Context, kind Kind, name string) er
 			parts = append(parts, ref)
 		}
 	}
-	if err := concurrently(parts, func(ref Ref) error { return s.push(ctx, ref.Kind, ref.Name) }); err != nil {
+	push := func(ref Ref) error { return s.push(ctx, ref.Kind, ref.Name) }
+	if err := concurrently(concurrentTransfers, parts, push); err != nil {
 		return err
 	}
 	for _, ref := range images {
-		if err := s.push(ctx, ref.Kind, ref.Name); err != nil {
+		if err := push(ref); err != nil {
 			return err
 		}
 	}
 	return s.push(ctx, kind, name)
 }
 
-// concurrentTransfers bounds the artifacts that one push, fetch or check works on at a time.
+// concurrentTransfers bounds the artifacts that one push or check works on at a time.
 const concurrentTransfers = 4
 
+// concurrentFetches is higher, because a fetch of an artifact with an index mostly waits for replies.
+const concurrentFetches = 16
+
 // concurrently begins no more calls once one has failed.
-func concurrently(refs []Ref, fn func(Ref) error) error {
+func concurrently(limit int, refs []Ref, fn func(Ref) error) error {
 	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(concurrentTransfers)
+	group.SetLimit(limit)
 	for _, ref := range refs {
 		group.Go(func() error {
 			if failed.Err() != nil {
@@ -109,7 +113,7 @@ func concurrently(refs []Ref, fn func(Ref) error) error {
 // a caller can first see from the manifest whether the download is of any use.
 func (s *Store) FetchRequired(ctx context.Context, a *Artifact) error {
 	fetchParts := func(of *Artifact) error {
-		return concurrently(of.Requires, func(ref Ref) error {
+		return concurrently(concurrentFetches, of.Requires, func(ref Ref) error {
 			if ref.Kind != Layer && ref.Kind != Pack {
 				return nil
 			}
@@ -148,12 +152,15 @@ func (s *Store) VerifyWithRequired(a *Artifact) error {
 			return nil, err
 		}
 		for file := range required.Files {
+			if required.isLoading(file) {
+				continue
+			}
 			if _, err := os.Stat(filepath.Join(required.Dir, file)); err != nil {
 				return nil, fmt.Errorf("%s requires %s, whose file %s is missing", a.Name, ref.Name, file)
 			}
 		}
 		if ref.Kind == Pack {
-			return required, required.Verify()
+			return required, required.VerifyLater() // whoever reads its pages verifies it first
 		}
 		return required, nil
 	})

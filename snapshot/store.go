@@ -8,9 +8,7 @@ package snapshot
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +17,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 	"github.com/hearth-sandbox/hearth/internal/lib/memo"
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
@@ -59,6 +58,7 @@ type Store struct {
 	sums     recentSums
 	digests  memo.Cache[publication, string]
 	fetching singleflight.Group
+	loads    loads
 }
 
 // Open prepares dir and drops what an interrupted build left there.
@@ -67,6 +67,8 @@ func Open(dir string) (*Store, error) {
 	s.pins.held = map[string]int{}
 	s.pins.released = map[string]time.Time{}
 	s.sums.taken = map[version]takenSum{}
+	s.loads.byRef = map[Ref]*load{}
+	s.loads.begun = loop.NewKick()
 	if err := os.RemoveAll(s.scratch()); err != nil {
 		return s, err
 	}
@@ -128,6 +130,7 @@ func (s *Store) AddKit(fill func(dir string) error) (*Artifact, error) {
 
 // AddImage stores a packed root that will never change, unless the store has it. Its name is
 // label and the file system's UUID, since two hosts that follow one recipe still get different images.
+// The hash of its index follows, if it has one.
 func (s *Store) AddImage(label, file string) (*Artifact, error) {
 	f, err := os.Open(file)
 	if err != nil {
@@ -139,8 +142,8 @@ func (s *Store) AddImage(label, file string) (*Artifact, error) {
 		return nil, fmt.Errorf("%s is not an image: %w", file, err)
 	}
 	name := fmt.Sprintf("%s-%x", label, uuid)
-	if image, err := s.Get(Image, name); !errors.Is(err, fs.ErrNotExist) {
-		return image, err
+	if found := s.findImage(name); found != "" {
+		return s.Get(Image, found)
 	}
 	draft, err := s.NewDraft()
 	if err != nil {
@@ -150,7 +153,25 @@ func (s *Store) AddImage(label, file string) (*Artifact, error) {
 	if err := sparse.Share(file, filepath.Join(draft.Dir, RootFile)); err != nil {
 		return nil, err
 	}
+	hash, err := draft.IndexIfShared(Image)
+	if err != nil {
+		return nil, err
+	}
+	if hash != "" {
+		name += hashSeparator + hash
+	}
 	return draft.Publish(Image, name, Manifest{})
+}
+
+// findImage returns the name that AddImage has given an image with that label and UUID, or nothing.
+func (s *Store) findImage(name string) string {
+	for _, image := range s.List(Image) {
+		base, _, isIndexed := strings.Cut(image.Name, hashSeparator)
+		if base == name && isIndexed == (s.Bucket != nil) {
+			return image.Name
+		}
+	}
+	return ""
 }
 
 // LabelOf returns the label of an image that AddImage has named.
@@ -167,6 +188,9 @@ func (s *Store) Remove(kind Kind, name string) error {
 
 // moveToTrash returns the folder that is left to delete. An absent artifact is no error.
 func (s *Store) moveToTrash(kind Kind, name string) (string, error) {
+	s.loads.mu.Lock()
+	defer s.loads.mu.Unlock()
+	s.loads.dropLocked(s.loads.byRef[Ref{kind, name}])
 	trash := filepath.Join(s.scratch(), "removed-"+rand.Text())
 	if err := os.Rename(s.Path(kind, name), trash); err != nil && !os.IsNotExist(err) {
 		return "", err

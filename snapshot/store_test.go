@@ -36,5 +36,14 @@ func TestDamageIsFoundEvenIfTheFileLooksUnchanged(t *testing.T) {
 		require.NoError(t, a.Verify(), "a recent checksum stands")
 		time.Sleep(sumLife)
 		require.ErrorContains(t, a.Verify(), "does not match its checksum")
+
+		rewrite("whole", info.ModTime())
+		time.Sleep(sumLife)
+		require.NoError(t, a.Verify())
+		rewrite("rusty", info.ModTime())
+		time.Sleep(sumLife)
+		require.NoError(t, a.VerifyLater(), "it does not wait")
+		synctest.Wait()
+		require.ErrorContains(t, a.VerifyLater(), "does not match its checksum")
 	})
 }

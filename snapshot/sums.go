@@ -10,9 +10,13 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
 
-// sumLife is how long a checksum stands for a file that has not changed. It spares
-// a fork or a quick resume from reading again what the host has just read.
-const sumLife = 10 * time.Minute
+const (
+	// sumLife is how long a checksum stands for a file that has not changed. It spares
+	// a fork or a quick resume from reading again what the host has just read.
+	sumLife = 10 * time.Minute
+	// sumMemory is how long one is kept unused.
+	sumMemory = 24 * time.Hour
+)
 
 // version identifies a file's content without reading it.
 type version struct {
@@ -24,12 +28,18 @@ type version struct {
 type takenSum struct {
 	sum string
 	at  time.Time
+	// isRenewing is set once the background has been asked to take it again.
+	isRenewing bool
 }
 
 // recentSums are the checksums that this process has taken lately.
 type recentSums struct {
 	mu    sync.Mutex
 	taken map[version]takenSum
+	// sweptAt is when the old ones were last dropped.
+	sweptAt time.Time
+	// rereading lets the background read one file at a time.
+	rereading sync.Mutex
 }
 
 func versionOf(path string) (version, error) {
@@ -53,8 +63,11 @@ func (r *recentSums) take(path string, sum func(string) (string, error)) (string
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.taken, func(_ version, t takenSum) bool { return time.Since(t.at) > sumLife })
-	r.taken[v] = takenSum{got, time.Now()}
+	if time.Since(r.sweptAt) > sumLife {
+		r.sweptAt = time.Now()
+		maps.DeleteFunc(r.taken, func(_ version, t takenSum) bool { return time.Since(t.at) > sumMemory })
+	}
+	r.taken[v] = takenSum{sum: got, at: time.Now()}
 	return got, nil
 }
 
@@ -67,4 +80,32 @@ func (r *recentSums) of(path string) (string, error) {
 		return t.sum, nil
 	}
 	return r.take(path, sparse.Sum)
+}
+
+// lastOf is of, but it returns a checksum that is too old, and takes that again in the background.
+func (r *recentSums) lastOf(path string) (string, error) {
+	v, _ := versionOf(path)
+	r.mu.Lock()
+	t, known := r.taken[v]
+	if known && time.Since(t.at) >= sumLife && !t.isRenewing {
+		t.isRenewing = true
+		r.taken[v] = t
+		go r.reread(path, v)
+	}
+	r.mu.Unlock()
+	if known {
+		return t.sum, nil
+	}
+	return r.take(path, sparse.Sum)
+}
+
+func (r *recentSums) reread(path string, v version) {
+	r.rereading.Lock()
+	defer r.rereading.Unlock()
+	if _, err := r.take(path, sparse.Sum); err == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.taken, v) // so that the next use meets the error
 }

@@ -17,16 +17,22 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
 
-// Every host can write to the bucket, so nothing in it is taken on trust. A kit, a layer and an image of layers
+// Every host can write to the bucket, so nothing in it is taken on trust. A kit, a layer and most images
 // are checked against their names, which are hashes. Any other artifact is checked against the digest that
 // its maker has recorded with the control plane.
 
-const stackPrefix = "stack-"
+const (
+	stackPrefix = "stack-"
+	// layerPrefix is followed by the hash of an index. An earlier release's layer is named by erofs.Sum.
+	layerPrefix = "layer"
+	// hashSeparator comes before the hash of an index, in the name of a layer or a flat image.
+	hashSeparator = "."
+)
 
 var validName = regexp.MustCompile(`^[\w][\w.-]*$`)
 
-// LayerName is the name of the layer with that hash from package erofs.
-func LayerName(hash []byte) string { return fmt.Sprintf("layer-%x", hash) }
+// LayerName is the name of the layer with that hash from AddIndex.
+func LayerName(hash string) string { return layerPrefix + hashSeparator + hash }
 
 // StackName is the name of the image that is made of those layers.
 func StackName(layers []Ref) string {
@@ -34,7 +40,18 @@ func StackName(layers []Ref) string {
 }
 
 func (r Ref) isNamedByHash() bool {
-	return r.Kind == Kit || r.Kind == Layer || r.Kind == Image && strings.HasPrefix(r.Name, stackPrefix)
+	return r.Kind == Kit || r.Kind == Layer || r.isStack() || r.indexHash() != ""
+}
+
+func (r Ref) isStack() bool { return r.Kind == Image && strings.HasPrefix(r.Name, stackPrefix) }
+
+// indexHash is empty unless the name has one.
+func (r Ref) indexHash() string {
+	if r.Kind != Layer && r.Kind != Image || r.isStack() {
+		return ""
+	}
+	_, hash, _ := strings.Cut(r.Name, hashSeparator)
+	return hash
 }
 
 // contextReader bounds the time that goes into a file of any size, which holes make cheap to claim.
@@ -50,14 +67,14 @@ func (r contextReader) Read(p []byte) (int, error) {
 	return r.from.Read(p)
 }
 
-func layerNameOf(ctx context.Context, dir string) (string, error) {
+func earlierLayerName(ctx context.Context, dir string) (string, error) {
 	f, err := os.Open(filepath.Join(dir, RootFile))
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
 	hash, err := erofs.Sum(contextReader{ctx, f})
-	return LayerName(hash), err
+	return fmt.Sprintf("%s-%x", layerPrefix, hash), err
 }
 
 // authenticate says why what has been downloaded is not the artifact that it is named as, if it is not.
@@ -89,14 +106,18 @@ func isWellFormed(ref Ref, m Manifest) bool {
 	}
 	switch {
 	case ref.Kind == Snapshot:
-		return true
-	case ref.Kind == Image && ref.isNamedByHash():
+		return !m.hasChunks()
+	case ref.indexHash() != "":
+		return len(m.Requires)+len(m.Layers) == 0 && len(m.Files) == 2 && m.Files[RootFile] != "" && m.hasChunks()
+	case ref.isStack():
 		extra := func(required Ref) bool { return !slices.Contains(m.Layers, required) }
 		return len(m.Files) == 0 && !slices.ContainsFunc(m.Requires, extra)
 	case ref.Kind == Image, ref.Kind == Layer:
 		return len(m.Requires)+len(m.Layers) == 0 && len(m.Files) == 1 && m.Files[RootFile] != ""
+	case ref.Kind == Pack:
+		return len(m.Requires)+len(m.Layers) == 0 && m.Files[PagesFile] != ""
 	default:
-		return len(m.Requires)+len(m.Layers) == 0
+		return len(m.Requires)+len(m.Layers) == 0 && !m.hasChunks()
 	}
 }
 
@@ -105,10 +126,13 @@ func (s *Store) matchesName(ctx context.Context, ref Ref, a *Artifact) (bool, er
 	case ref.Kind == Kit:
 		name, err := HashFiles(ctx, a.paths())
 		return name == ref.Name, err
+	case ref.indexHash() != "":
+		index, err := os.ReadFile(filepath.Join(a.Dir, chunksFile))
+		return indexHash(index) == ref.indexHash(), err
 	case ref.Kind == Layer:
-		name, err := layerNameOf(ctx, a.Dir)
+		name, err := earlierLayerName(ctx, a.Dir)
 		return name == ref.Name, err
-	case ref.isNamedByHash():
+	case ref.isStack():
 		return StackName(a.Layers) == ref.Name, nil
 	}
 	want, err := s.Bucket.owner.Trust.DigestOf(ctx, ref.Name)
@@ -124,7 +148,7 @@ func (s *Store) matchesName(ctx context.Context, ref Ref, a *Artifact) (bool, er
 
 // digestOf covers an artifact's files, and a snapshot's manifest too. Hosts may word the manifests of the others apart.
 func digestOf(kind Kind, a *Artifact) (string, error) {
-	files := slices.Sorted(maps.Keys(a.Files))
+	files := slices.DeleteFunc(slices.Sorted(maps.Keys(a.Files)), a.isChunked) // its index stands for such a file
 	if kind == Snapshot {
 		files = append(files, manifestFile)
 	}
@@ -148,7 +172,7 @@ func (s *Store) recordDigests(ctx context.Context, refs []Ref) error {
 	}
 	var mu sync.Mutex
 	digests := map[string]string{}
-	err := concurrently(refs, func(ref Ref) error {
+	err := concurrently(concurrentTransfers, refs, func(ref Ref) error {
 		a, err := s.Get(ref.Kind, ref.Name)
 		if err != nil {
 			return err
@@ -172,7 +196,7 @@ func (s *Store) rememberedDigest(kind Kind, a *Artifact) (string, error) {
 		return "", err
 	}
 	return s.digests.Get(publication{Ref{kind, a.Name}, published}, func() (string, error) {
-		if err := a.Verify(); err != nil { // or damage would be recorded as the content
+		if err := a.verifyAllBut(a.isChunked, a.sums.of); err != nil { // or damage would be recorded as the content
 			return "", err
 		}
 		return digestOf(kind, a)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/chunks"
 	"github.com/hearth-sandbox/hearth/internal/lib/erofs"
 	"github.com/hearth-sandbox/hearth/store"
 )
@@ -59,6 +60,7 @@ func (c content) publish(t *testing.T, s *Store, as Ref) {
 	require.NoError(t, err)
 }
 
+// newLayer is named as an earlier release named them.
 func newLayer(t *testing.T, text string) (Ref, content) {
 	file, err := os.Create(filepath.Join(t.TempDir(), RootFile))
 	require.NoError(t, err)
@@ -67,11 +69,21 @@ func newLayer(t *testing.T, text string) (Ref, content) {
 	data, err := w.WriteData(strings.NewReader(text), int64(len(text)))
 	require.NoError(t, err)
 	children := map[string]*erofs.Node{"file": {Mode: syscall.S_IFREG | 0o444, Data: data}}
-	hash, err := w.Finish(&erofs.Node{Mode: syscall.S_IFDIR | 0o755, Children: children})
-	require.NoError(t, err)
+	require.NoError(t, w.Finish(&erofs.Node{Mode: syscall.S_IFDIR | 0o755, Children: children}))
 	image, err := os.ReadFile(file.Name())
 	require.NoError(t, err)
-	return Ref{Layer, LayerName(hash)}, content{}.with(RootFile, string(image))
+	name, err := earlierLayerName(t.Context(), filepath.Dir(file.Name()))
+	require.NoError(t, err)
+	return Ref{Layer, name}, content{}.with(RootFile, string(image))
+}
+
+// indexed returns an artifact whose large file has an index, and the hash of that.
+func indexed(t *testing.T, file, data string) (content, string) {
+	path := filepath.Join(t.TempDir(), file)
+	require.NoError(t, os.WriteFile(path, []byte(data), 0o600))
+	index, err := chunks.IndexOf(path)
+	require.NoError(t, err)
+	return content{}.with(file, data).with(chunksFile, string(index.Marshal())), indexHash(index.Marshal())
 }
 
 // In each case the checksums in the manifest are right for what is in the bucket.
@@ -85,22 +97,35 @@ func TestContentThatIsNotWhatItsNameStandsForIsRefused(t *testing.T) {
 	flat, pack := content{}.with(RootFile, "root"), content{}.with("data", "pages")
 	saved := content{Manifest: Manifest{Kit: kitRef.Name}}.with("state", "memory")
 
+	root, hash := indexed(t, RootFile, "one")
+	otherRoot, _ := indexed(t, RootFile, "two")
+	pages, _ := indexed(t, PagesFile, "one")
+	otherPages, _ := indexed(t, PagesFile, "two")
+	indexedRef, flatRef := Ref{Layer, LayerName(hash)}, Ref{Image, "base-0." + hash}
 	for name, c := range map[string]struct {
 		ref          Ref
 		right, wrong content
 	}{
-		"a kit with another program":     {kitRef, kit, kit.with("runsc", "another program")},
-		"a kit with one more file":       {kitRef, kit, kit.with("extra", "")},
-		"another layer":                  {layerRef, layer, otherLayer},
-		"a layer with a byte in its gap": {layerRef, layer, layer.with(RootFile, "x"+layer.files[RootFile][1:])},
-		"a layer that requires a kit":    {layerRef, layer, layer.requiring(kitRef)},
-		"an image of other layers":       {stackRef, stack, stackOf(otherRef)},
-		"an image of layers with a file": {stackRef, stack, stack.with("pack.erofs", "other layers")},
-		"another flat image":             {Ref{Image, "base-0"}, flat, flat.with(RootFile, "other")},
-		"a flat image that lists layers": {Ref{Image, "base-0"}, flat, stackOf(otherRef).with(RootFile, "root")},
-		"another pack":                   {Ref{Pack, "pack-0"}, pack, pack.with("data", "other")},
-		"a snapshot with other state":    {Ref{Snapshot, "saved"}, saved, saved.with("state", "other")},
-		"a snapshot with another pack":   {Ref{Snapshot, "saved"}, saved, saved.requiring(Ref{Pack, "pack-0"})},
+		"a layer with another index":      {indexedRef, root, otherRoot},
+		"a layer with another chunk":      {indexedRef, root, root.with(RootFile, "two")},
+		"a layer without its index":       {indexedRef, root, layer},
+		"an earlier layer with an index":  {layerRef, layer, root},
+		"a flat image with another index": {flatRef, root, otherRoot},
+		"a pack with another index":       {Ref{Pack, "pack-0"}, pages, otherPages},
+		"a pack with another chunk":       {Ref{Pack, "pack-0"}, pages, pages.with(PagesFile, "two")},
+		"a pack without its index":        {Ref{Pack, "pack-0"}, pages, pack},
+		"a kit with another program":      {kitRef, kit, kit.with("runsc", "another program")},
+		"a kit with one more file":        {kitRef, kit, kit.with("extra", "")},
+		"another layer":                   {layerRef, layer, otherLayer},
+		"a layer with a byte in its gap":  {layerRef, layer, layer.with(RootFile, "x"+layer.files[RootFile][1:])},
+		"a layer that requires a kit":     {layerRef, layer, layer.requiring(kitRef)},
+		"an image of other layers":        {stackRef, stack, stackOf(otherRef)},
+		"an image of layers with a file":  {stackRef, stack, stack.with("pack.erofs", "other layers")},
+		"another flat image":              {Ref{Image, "base-0"}, flat, flat.with(RootFile, "other")},
+		"a flat image that lists layers":  {Ref{Image, "base-0"}, flat, stackOf(otherRef).with(RootFile, "root")},
+		"another pack":                    {Ref{Pack, "pack-0"}, pack, pack.with("data", "other")},
+		"a snapshot with other state":     {Ref{Snapshot, "saved"}, saved, saved.with("state", "other")},
+		"a snapshot with another pack":    {Ref{Snapshot, "saved"}, saved, saved.requiring(Ref{Pack, "pack-0"})},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster.SQL(t, `DELETE FROM digests`)

@@ -131,16 +131,18 @@ const (
 			WHERE b.id IN (t.build, t.next) AND (b.shared OR b.host = @host)))`
 	// builtBy is the condition on builds x that a host is making.
 	builtBy = `x.host = @host AND x.status = 'building'`
+	// neededBy is the condition on a start point b that a host has made or has work for.
+	neededBy = `(
+		b.host = @host
+		OR EXISTS (SELECT FROM sandboxes s WHERE ` + heldBy + ` AND (b.id IN (s.build, s.snapshot) OR s.id = b.sandbox))
+		OR ` + warmedBy + `
+		OR b.kind = 'template' AND EXISTS (SELECT FROM builds x WHERE ` + builtBy + ` AND within(x.tenant, b.tenant)))`
 )
 
 // StartPointFor is StartPoint for a host that is not trusted. It returns nil unless the host has work that needs it.
 func (s *Store) StartPointFor(ctx context.Context, host, id string) (*model.StartPoint, error) {
 	return first(ctx, s.db, scanStartPoint, `
-		SELECT `+startPointColumns+` FROM builds b WHERE id = @id AND (
-			b.host = @host
-			OR EXISTS (SELECT FROM sandboxes s WHERE `+heldBy+` AND (b.id IN (s.build, s.snapshot) OR s.id = b.sandbox))
-			OR `+warmedBy+`
-			OR b.kind = 'template' AND EXISTS (SELECT FROM builds x WHERE `+builtBy+` AND within(x.tenant, b.tenant)))`,
+		SELECT `+startPointColumns+` FROM builds b WHERE id = @id AND `+neededBy,
 		args{"host": host, "id": id})
 }
 

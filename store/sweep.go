@@ -44,6 +44,9 @@ func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
 	if err := s.sweepDigests(ctx); err != nil {
 		return err
 	}
+	if err := s.forgetGrants(ctx); err != nil {
+		return err
+	}
 	return s.sweepStartPoints(ctx)
 }
 

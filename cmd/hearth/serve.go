@@ -74,6 +74,11 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 		f.DurationVar(&o.ImageRefresh, "image-refresh", 5*time.Minute,
 			"how long after an image's tag was looked up a create has it looked up again")
 	}
+	f.StringVar(&o.ObjectStore, "object-store", "",
+		"an S3-compatible store for templates and snapshots, as http(s)://ENDPOINT/BUCKET[/PREFIX]")
+	f.StringVar(&o.ObjectStoreRegion, "object-store-region", "", "its region, if it cannot be asked")
+	f.DurationVar(&o.SetAsideFor, "set-aside-for", 7*24*time.Hour,
+		"how long to keep the sandboxes, snapshots and images that a database restored from a backup does not name")
 	if o.Host && !o.API {
 		f.StringSliceVar(&o.Join, "join", nil, "the URL of an API node, in place of --database-url; repeatable")
 		f.StringVar(&o.JoinToken, "join-token", "", "what \"hearth host token\" prints; needed only the first time")
@@ -83,8 +88,6 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 		f.IntVar(&o.MemoryMiB, "host-memory-mib", 0, "memory for sandboxes (default: the machine's)")
 		f.Float64Var(&o.Overcommit, "overcommit", 4, "how many times that the sandboxes' sizes may add up to")
 		f.DurationVar(&o.PoolIdle, "pool-idle", time.Minute, "how long a grown pool goes unneeded before it shrinks")
-		f.DurationVar(&o.SetAsideFor, "set-aside-for", 7*24*time.Hour,
-			"how long to keep the sandboxes, snapshots and images that a database restored from a backup does not name")
 		f.IntVar(&o.AutoPoolPercent, "auto-pool-percent", 25,
 			"how much of the host's memory the pools that steady use makes may add up to; 0 is none")
 		f.IntVar(&o.MaxRates.DiskMiBPerSecond, "max-disk-mib-per-second", 0, "limit each sandbox's disk to this")
@@ -101,9 +104,6 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 			"for a fleet of mixed CPUs, one of Firecracker's static templates or a custom one's file")
 		f.StringVar(&o.VolumeDir, "volume-dir", "",
 			"where volumes live; in a fleet, a shared file system (default: in the data folder)")
-		f.StringVar(&o.ObjectStore, "object-store", "",
-			"an S3-compatible store for templates and snapshots, as http(s)://ENDPOINT/BUCKET[/PREFIX]")
-		f.StringVar(&o.ObjectStoreRegion, "object-store-region", "", "its region, if it cannot be asked")
 		f.StringVar(&o.PeerListen, "peer-listen", "127.0.0.1:0", "address for API nodes in other processes")
 		f.StringVar(&o.PeerAddress, "peer-address", "", "that address as they see it, if it differs")
 	}

@@ -109,7 +109,7 @@ func assemble(cfg Config) *Host {
 	h := &Host{cfg: cfg, daemon: d}
 	h.cap = memory.NewCap(cfg.Launcher.Cgroup, cfg.MemoryMiB)
 	ledger.Respect(h.cap)
-	h.disk = disk.NewMonitor(d, cfg.DataDir)
+	h.disk = disk.NewMonitor(d, cfg.DataDir, cfg.Launcher.Disks)
 	h.records = records.New(d, cfg.Control)
 	h.volumes = volumes.New(d, cfg.Control, cfg.VolumeDir)
 	h.network = network.New(d, network.Config{
@@ -206,6 +206,7 @@ func (h *Host) Start() {
 	h.daemon.Schedule(loop.Job{
 		Name: "collecting expanded snapshots", Step: h.cfg.Launcher.CollectExpanded, Every: 2 * time.Second,
 	})
+	h.daemon.Schedule(loop.Job{Name: "collecting saved disks", Step: h.collectSavedDisks, Every: 5 * time.Second})
 	h.daemon.Schedule(loop.Job{
 		Name: "freeing machines that have ended", Step: h.cfg.Launcher.FreeLeftovers, Every: 10 * time.Second,
 	})
@@ -216,6 +217,11 @@ func (h *Host) Start() {
 	h.builds.Start()
 	h.volumes.Start()
 	h.collector.Start()
+}
+
+func (h *Host) collectSavedDisks(context.Context) error {
+	h.cfg.Launcher.CollectSavedDisks(h.disk.IsTight())
+	return nil
 }
 
 // AwaitWarm returns once the host is registered and a first create would be a warm one.

@@ -24,6 +24,9 @@ var ChorePeriods = map[Chore]time.Duration{
 	CollectBucket: time.Hour,
 }
 
+// Spacing is the least time between two turns at a chore. A lone node's timer may fire early, and must find it due.
+func (c Chore) Spacing() time.Duration { return ChorePeriods[c] / 2 }
+
 // ChoreControl hands chores out.
 type ChoreControl interface {
 	// TakeChore reports whether a chore is due, and is this host's to do.

@@ -39,6 +39,10 @@ type Relay interface {
 	// SignIntermediate and SignLeaf are those of egress.Signer.
 	SignIntermediate(ctx context.Context, publicKey []byte) ([][]byte, error)
 	SignLeaf(ctx context.Context, publicKey []byte, host string) ([]byte, error)
+	// HasObjectStore reports whether GrantObject can work.
+	HasObjectStore(ctx context.Context) (bool, error)
+	// GrantObject signs a request to the object store, if the host's work needs it.
+	GrantObject(ctx context.Context, request model.ObjectRequest) (model.ObjectGrant, error)
 }
 
 // Notifications are hints that the tables have changed, and any of them may be lost.

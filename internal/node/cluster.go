@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/host/volumes"
-	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -81,7 +79,7 @@ func (n *Node) openHostStores(ctx context.Context, m model.Membership) (err erro
 	if _, err := volumes.ReadLabel(volumeDir, m.Cluster()); err != nil {
 		return err
 	}
-	bucket, err := n.openBucket(ctx, m)
+	bucket, err := n.openHostBucket(ctx, m)
 	if err != nil {
 		return err
 	}
@@ -95,24 +93,4 @@ func (n *Node) openHostStores(ctx context.Context, m model.Membership) (err erro
 	}
 	n.artifacts.Bucket = bucket
 	return nil
-}
-
-// openBucket returns nil if the host has none. One that is down is checked before it is first written to.
-func (n *Node) openBucket(ctx context.Context, m model.Membership) (*snapshot.Bucket, error) {
-	if n.opts.ObjectStore == "" {
-		return nil, nil
-	}
-	owner := snapshot.Owner{Cluster: m.Cluster(), Founded: m.Founded, Records: n.control, Trust: n.control}
-	bucket, err := snapshot.OpenBucket(n.opts.ObjectStore, n.opts.ObjectStoreRegion, owner)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
-	defer cancel()
-	err = bucket.Claim(ctx)
-	if fault.Is(err, apitype.CodeUnavailable) {
-		n.log.Warn("cannot check yet whose the object store is", "cause", err)
-		return bucket, nil
-	}
-	return bucket, err
 }

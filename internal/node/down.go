@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/hearth-sandbox/hearth/internal/host"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/disk"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
 	"github.com/hearth-sandbox/hearth/internal/lib/durable"
@@ -91,14 +92,13 @@ func (n *Node) reconnect(ctx context.Context) error {
 	if err := n.openStore(ctx); err != nil {
 		return err
 	}
-	n.openRelay()
-	return nil
+	return n.openRelay(ctx)
 }
 
 // hasLeftovers reports whether a host has left more than stored data.
 func (n *Node) hasLeftovers() bool {
 	_, err := os.Stat(n.runDir())
-	return err == nil || n.hasSandboxes()
+	return err == nil || n.hasSandboxes() || clonefs.HasFile(n.opts.DataDir)
 }
 
 func stopDaemon(ctx context.Context, dataDir string, pid int) error {
@@ -144,6 +144,9 @@ func (n *Node) reopenLauncher(ctx context.Context, revoked bool) (*instance.Laun
 		err = n.enterCluster(ctx)
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := n.openMachineFiles(); err != nil {
 		return nil, err
 	}
 	return n.launcher(runtimes[len(runtimes)-1])

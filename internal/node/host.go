@@ -37,6 +37,8 @@ func (n *Node) launcher(runtime vmm.Runtime) (*instance.Launcher, error) {
 		Gateway:   n.gateway,
 		Cgroup:    group,
 		Dir:       n.path("sandboxes"),
+		Disks:     n.disks,
+		Lazy:      n.lazy,
 	}, nil
 }
 
@@ -82,6 +84,9 @@ func (n *Node) startHost(ctx context.Context) error {
 		return err
 	}
 	n.onStop(n.tidy)
+	if err := n.openMachineFiles(); err != nil {
+		return err
+	}
 	if err := n.chooseRuntime(ctx, &cfg); err != nil {
 		return err
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/control/relay"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
+	"github.com/hearth-sandbox/hearth/internal/host/lazyfs"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc/peer"
@@ -48,6 +50,8 @@ type Node struct {
 	// artifacts and volumeFolders are set on a host once it has found its own cluster.
 	artifacts     *snapshot.Store
 	volumeFolders []string
+	disks         *clonefs.FS
+	lazy          *lazyfs.FS
 	revoked       chan error
 	ready         atomic.Bool
 	// startedFull is set if the start needed the disk's reserve.

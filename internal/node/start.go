@@ -145,18 +145,24 @@ func (n *Node) connectToDatabase(ctx context.Context) (err error) {
 	} else {
 		n.background(n.placer.RunClaims)
 	}
-	n.openRelay()
-	return nil
+	return n.openRelay(ctx)
 }
 
 // openRelay makes the relay of a node that has the database, and attaches its host if it has one.
-func (n *Node) openRelay() {
-	n.relay = relay.New(relay.Config{
-		Store: n.store, Placer: n.placer, Keys: n.keys, GatewayCA: n.storedGatewayCA, Log: n.log,
-	})
+func (n *Node) openRelay(ctx context.Context) error {
+	cfg := relay.Config{Store: n.store, Placer: n.placer, Keys: n.keys, GatewayCA: n.storedGatewayCA, Log: n.log}
+	if n.opts.API && n.opts.ObjectStore != "" {
+		bucket, err := n.openRelayBucket(ctx)
+		if err != nil {
+			return err
+		}
+		cfg.Objects = bucket
+	}
+	n.relay = relay.New(cfg)
 	if n.opts.Host {
 		n.control = n.relay.Attach(n.info.ID)
 	}
+	return nil
 }
 
 func (n *Node) claimDataDir() error {

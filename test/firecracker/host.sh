@@ -4,7 +4,7 @@
 source test/debian-root.sh
 PATH=$PWD/bin:$PATH
 
-packages=linux-image-cloud-amd64,postgresql,e2fsprogs,erofs-utils,btrfs-progs,kmod,iproute2,procps,git,python3
+packages=linux-image-cloud-amd64,postgresql,e2fsprogs,erofs-utils,btrfs-progs,xfsprogs,kmod,iproute2,procps,git,python3
 packages+=,ca-certificates,libnss3-tools,openssh-client
 system=$(root_of $packages)
 disk=$PWD/bin/emulated-host.disk

@@ -1,9 +1,14 @@
 package harness
 
 import (
+	"io"
+	"maps"
 	"net"
+	"net/http"
 	"net/http/httptest"
+	"path"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/johannesboyne/gofakes3"
@@ -23,7 +28,10 @@ type Bucket struct {
 	// URL goes through the proxy, and direct does not.
 	URL    string
 	Direct *minio.Client
+	// Link carries what hosts download.
+	Link
 	server string
+	tamper atomic.Pointer[TamperFunc]
 
 	// flow is held for writing while the proxy is frozen.
 	flow sync.RWMutex
@@ -36,17 +44,19 @@ type Bucket struct {
 func StartBucket(t *testing.T) *Bucket {
 	backend := s3mem.New()
 	require.NoError(t, backend.CreateBucket(BucketName))
-	server := httptest.NewServer(gofakes3.New(backend).Server())
+	b := &Bucket{conns: map[net.Conn]bool{}}
+	server := httptest.NewServer(b.tampering(gofakes3.New(backend).Server()))
 	t.Cleanup(server.Close)
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	t.Cleanup(func() { _ = listener.Close() })
 
-	b := &Bucket{
-		URL:    "http://" + listener.Addr().String() + "/" + BucketName,
-		server: server.Listener.Addr().String(),
-		conns:  map[net.Conn]bool{},
-	}
+	b.URL = "http://" + listener.Addr().String() + "/" + BucketName
+	b.server = server.Listener.Addr().String()
 	b.Direct = Must(minio.New(b.server, &minio.Options{Creds: credentials.NewEnvAWS(), Region: BucketRegion}))(t)
+	// This server cannot list the uploads of a bucket that has never had one.
+	core := minio.Core{Client: b.Direct}
+	first := Must(core.NewMultipartUpload(ctx, BucketName, "first", minio.PutObjectOptions{}))(t)
+	require.NoError(t, core.AbortMultipartUpload(ctx, BucketName, "first", first))
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -70,7 +80,7 @@ func (b *Bucket) proxy(conn net.Conn) {
 		return
 	}
 	go b.pump(server, conn)
-	b.pump(conn, server)
+	b.pump(conn, b.Throttled(server))
 }
 
 func (b *Bucket) admit(conn net.Conn) bool {
@@ -88,7 +98,7 @@ func (b *Bucket) forget(conn net.Conn) {
 	delete(b.conns, conn)
 }
 
-func (b *Bucket) pump(to, from net.Conn) {
+func (b *Bucket) pump(to net.Conn, from io.Reader) {
 	defer to.Close()
 	buffer := make([]byte, 256<<10)
 	for {
@@ -127,4 +137,32 @@ func (b *Bucket) Cut() (mend func()) {
 		defer b.mu.Unlock()
 		b.isCut = false
 	}
+}
+
+// TamperFunc may change a reply that has chunks. It reports false to have the store fail instead.
+type TamperFunc func(r *http.Request, body []byte) (send bool)
+
+// Tamper takes the place of any earlier one.
+func (b *Bucket) Tamper(fn TamperFunc) (mend func()) {
+	b.tamper.Store(&fn)
+	return func() { b.tamper.Store(nil) }
+}
+
+func (b *Bucket) tampering(store http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		tamper := b.tamper.Load()
+		if tamper == nil || r.Method != http.MethodGet || path.Base(r.URL.Path) != "frames" {
+			store.ServeHTTP(w, r)
+			return
+		}
+		reply := httptest.NewRecorder()
+		store.ServeHTTP(reply, r)
+		if reply.Code == http.StatusPartialContent && !(*tamper)(r, reply.Body.Bytes()) {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		maps.Copy(w.Header(), reply.Header())
+		w.WriteHeader(reply.Code)
+		_, _ = reply.Body.WriteTo(w)
+	})
 }

@@ -19,6 +19,8 @@ import (
 const RegistryHost = "registry.cdn.test"
 
 type Registry struct {
+	// Link carries its replies.
+	Link
 	mu sync.Mutex
 	// downloads counts the GETs of each blob.
 	downloads map[string]int
@@ -38,10 +40,20 @@ func StartRegistry(t *testing.T) *Registry {
 		}
 		reg.mu.Unlock()
 		if r.Host == CDNIP+":80" || intercept == nil || !intercept(w, r) {
-			handler.ServeHTTP(w, r)
+			handler.ServeHTTP(throttledReply{w, &reg.Link}, r)
 		}
 	})
 	return reg
+}
+
+type throttledReply struct {
+	http.ResponseWriter
+	link *Link
+}
+
+func (w throttledReply) Write(p []byte) (int, error) {
+	w.link.Carry(len(p))
+	return w.ResponseWriter.Write(p)
 }
 
 // Push returns the reference by which a node finds the image.

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -83,4 +84,13 @@ func (b Box) TakeSnapshot() *client.Snapshot {
 // TinyBox starts from busybox, which a slow host saves and restores sooner than base.
 func TinyBox(t *testing.T) Box {
 	return Shared.FromImage(t, StartRegistry(t).Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
+}
+
+// DisksDir is where a node whose data folder has no reflinks mounts its machines' disks.
+func (n *Node) DisksDir(t *testing.T) string { return "/run/" + n.MachineName(t) + "/disks" }
+
+func AvailableBytes(t *testing.T, dir string) int64 {
+	var stat syscall.Statfs_t
+	require.NoError(t, syscall.Statfs(dir, &stat))
+	return int64(stat.Bavail) * stat.Bsize
 }

@@ -9,8 +9,7 @@ import (
 
 // TakeChore asks the database at most once in each period, however many hosts ask.
 func (h *session) TakeChore(ctx context.Context, chore hostrpc.Chore) (bool, error) {
-	// A lone host's timer may fire a little early, and must find the chore due.
-	period := hostrpc.ChorePeriods[chore] / 2
+	period := chore.Spacing()
 	name := string(chore)
 	if chore != hostrpc.CollectBucket { // the others are done once for each volume folder
 		name += " " + h.volumeFolder()

@@ -108,7 +108,7 @@ func TestEveryCallOfAJoinedHostHasBeenJudged(t *testing.T) {
 	checkedByJoined := []string{
 		"Acknowledge", "AddAuditEntries", "AddBuildLog", "AddCapture", "AddDecisions", "AddLayer", "ApplySuspend",
 		"BeginBuild", "StartPoint", "CreateBuilder", "DeleteBuilder", "FailBuild", "Heartbeat", "Login", "OfferWarm",
-		"AddCommands", "Secret", "StageBuild", "TagBuild", "LayerOf", "RecordDigests", "ReportKits",
+		"AddCommands", "Secret", "StageBuild", "TagBuild", "LayerOf", "RecordDigests", "ReportKits", "GrantObject",
 	}
 	boundToTheHost := []string{
 		"Apply", "ApplyRollback", "FailAllBuilds", "ForgetImages", "Holdings", "Sandbox", "StartedSandboxes",
@@ -119,7 +119,7 @@ func TestEveryCallOfAJoinedHostHasBeenJudged(t *testing.T) {
 		"Ceilings", "DeletedVolumes", "ForgetVolume", "NodeKeys", "Pools", "Refetchable",
 		"TakeChore", "TenantCreatedAt", "Unneeded", "VolumeHeldSince",
 		"BeginPush", "BeginRemoval", "Disposable", "EndRemoval", "Recorded", "Unrecorded",
-		"DigestOf", "IsKitRetired", "SignIntermediate", "SignLeaf",
+		"DigestOf", "HasObjectStore", "IsKitRetired", "SignIntermediate", "SignLeaf",
 	}
 	var calls []string
 	for method := range reflect.TypeFor[hostrpc.Relay]().Methods() {

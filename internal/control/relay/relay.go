@@ -29,7 +29,9 @@ type Config struct {
 	Placer    *placement.Placer
 	Keys      *seal.Keyring
 	GatewayCA func(context.Context) ([]byte, error)
-	Log       *slog.Logger
+	// Objects, if set, is for joined hosts too.
+	Objects ObjectStore
+	Log     *slog.Logger
 }
 
 // Relay serves any number of hosts.

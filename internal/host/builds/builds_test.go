@@ -12,6 +12,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/host/build"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/disk"
 	"github.com/hearth-sandbox/hearth/internal/host/images"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
@@ -52,7 +53,7 @@ func newFixture(t *testing.T) fixture {
 		Control:   c.Control,
 		Builder:   builder,
 		Artifacts: artifacts,
-		Disk:      disk.NewMonitor(d, builder.Dir),
+		Disk:      disk.NewMonitor(d, builder.Dir, new(clonefs.FS)),
 		Gateway:   hosttest.NewGateway(t),
 		Images:    images.New(d, images.Config{Control: c.Control, Launcher: &instance.Launcher{Artifacts: artifacts}}),
 		Network:   policies,

@@ -134,6 +134,9 @@ func (g Group) CreateParent() error {
 	return write(g.path("cgroup.subtree_control"), enable)
 }
 
+// CreateUnlimited makes g for a process that only has to outlive the daemon.
+func (g Group) CreateUnlimited() error { return g.mkdir() }
+
 // CreateSpare makes g for a process that runs no guest yet. Create may follow, with the same CPU limit.
 func (g Group) CreateSpare(milliCPUs int) error {
 	if err := g.mkdir(); err != nil {

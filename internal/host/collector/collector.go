@@ -60,7 +60,7 @@ func New(d *daemon.Daemon, cfg Config) *Service {
 func (s *Service) Start() {
 	s.cfg.Control.OnReconnect(s.aside.reconnected)
 	s.daemon.Schedule(loop.Job{Name: "collecting artifacts", Step: s.collectIfDue, Every: diskInterval})
-	if s.cfg.Artifacts.Bucket != nil {
+	if bucket := s.cfg.Artifacts.Bucket; bucket != nil && !bucket.IsGranted {
 		s.daemon.Schedule(hostrpc.CollectBucket.Job(s.cfg.Control, s.collectBucket))
 	}
 }

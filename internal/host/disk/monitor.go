@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/daemon"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 )
@@ -39,14 +40,14 @@ type Monitor struct {
 }
 
 // NewMonitor returns a Monitor that has not looked at the disk yet.
-func NewMonitor(d *daemon.Daemon, dataDir string) *Monitor {
+func NewMonitor(d *daemon.Daemon, dataDir string, disks *clonefs.FS) *Monitor {
 	gauge := func(name, help string) prometheus.Gauge {
 		return promauto.With(d.Metrics).NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
 	}
 	return &Monitor{
 		daemon:       d,
 		reserve:      Reserve{DataDir: dataDir},
-		measure:      func() (space, error) { return measure(dataDir) },
+		measure:      func() (space, error) { return measureWith(dataDir, disks) },
 		closedGauge:  gauge("hearth_host_closed", "1 while this host takes no new sandboxes for lack of disk."),
 		freeGauge:    gauge("hearth_host_disk_free_bytes", "Free space on the data folder's disk."),
 		reserveGauge: gauge("hearth_host_disk_reserve_bytes", "Space that this host holds back for a full disk."),
@@ -77,8 +78,7 @@ func (m *Monitor) rest() time.Duration {
 	if err != nil {
 		return 0
 	}
-	seconds := float64(s.available-s.openAbove()) / fastestWrite
-	return min(max(time.Duration(seconds*float64(time.Second)), 0), longestRest)
+	return min(max(timeToWrite(s.available-s.openAbove()), 0), longestRest)
 }
 
 // ClosedReason looks at the disk and says why the host takes no new work. It is empty while the host is open.
@@ -107,6 +107,12 @@ func (m *Monitor) AdmitSave() error {
 		return ErrFull
 	}
 	return nil
+}
+
+// IsTight reports whether copies that only save time should go.
+func (m *Monitor) IsTight() bool {
+	s, err := m.measure()
+	return err == nil && s.isTight()
 }
 
 // Size is that of the whole disk, in bytes.
@@ -164,6 +170,7 @@ func (m *Monitor) adjustReserve(context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.available -= s.headroom // the database cannot use it
 	if s.available < s.step()/2 {
 		err = m.releaseStep()
 	} else {

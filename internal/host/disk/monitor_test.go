@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/daemon"
 )
 
@@ -25,7 +26,7 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	d := daemon.New(slog.Default(), prometheus.NewRegistry(), time.Minute)
-	f := &fixture{Monitor: NewMonitor(d, t.TempDir()), unused: 1000 * mib, freeInodes: 10_000}
+	f := &fixture{Monitor: NewMonitor(d, t.TempDir(), new(clonefs.FS)), unused: 1000 * mib, freeInodes: 10_000}
 	f.measure = func() (space, error) {
 		available := f.unused - f.heldMiB()*mib
 		return space{size: 1280 * mib, available: available, inodes: 20_000, freeInodes: f.freeInodes}, nil

@@ -4,13 +4,16 @@ package disk
 
 import (
 	"fmt"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
 
 // space is one reading of a file system. It leaves out the blocks that only root may use.
 type space struct {
-	size, available    int64
+	size, available int64
+	// headroom is the part of available that the file system of the disks has taken.
+	headroom           int64
 	inodes, freeInodes uint64
 }
 
@@ -38,6 +41,14 @@ func (s space) floor() int64 { return s.closeBelow() / 4 }
 
 // step is an eighth of the reserve.
 func (s space) step() int64 { return min(s.size/256, 32<<20) &^ (64<<10 - 1) }
+
+// wantedHeadroom is what sandboxes can write before the host has to give them more. It leaves half for all else.
+func (s space) wantedHeadroom() int64 {
+	return min(s.size/16, int64(max(runtime.NumCPU(), 2))<<30, s.available/2)
+}
+
+// isTight reports whether copies that only save time should go.
+func (s space) isTight() bool { return s.available < min(s.size/8, 16<<30) }
 
 // lacksInodes is never true on a file system that has no fixed number of them.
 func (s space) lacksInodes() bool { return s.freeInodes < min(s.inodes/20, 4096) }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/disk"
 	"github.com/hearth-sandbox/hearth/internal/host/memory"
 	"github.com/hearth-sandbox/hearth/internal/model"
@@ -22,7 +23,7 @@ func TestBeatsRegisterAHostAndReportItsRoom(t *testing.T) {
 	cfg := Config{Control: c.Control, Memory: ledger, Runtime: "gvisor", Address: "127.0.0.1:1"}
 	cfg.VolumeFolders = []string{"folder"}
 	cfg.Platform = platform.Local().WithTemplate("T2S")
-	cfg.Disk = disk.NewMonitor(d, t.TempDir())
+	cfg.Disk = disk.NewMonitor(d, t.TempDir(), new(clonefs.FS))
 	s := New(d, cfg)
 	row := func() model.Host {
 		hosts, err := c.Store.Hosts(t.Context(), hosttest.Host)

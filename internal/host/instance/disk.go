@@ -17,11 +17,10 @@ import (
 const diskRatesFile = "disk-rates.json"
 
 // Disk is a snapshot's disk, ready for a boot. It must be closed.
-type Disk struct {
-	dir   string
-	from  *snapshot.Artifact
-	Close func()
-}
+type Disk struct{ source }
+
+// Close may come as soon as the boot has returned.
+func (d *Disk) Close() { d.release() }
 
 // splitter is nil under a runtime that always keeps the disk apart from the memory.
 func (l *Launcher) splitter() vmm.Splitter {
@@ -48,11 +47,12 @@ func (l *Launcher) OpenDisk(ctx context.Context, from *snapshot.Artifact) (*Disk
 	if err := needed.Verify(); err != nil {
 		return nil, err
 	}
-	dir, release, err := l.expansions.Expand(ctx, l.Artifacts, needed, l.MemoryFiles(from)...)
+	files, err := l.openSource(ctx, needed, l.MemoryFiles(from)...)
 	if err != nil {
 		return nil, err
 	}
-	return &Disk{dir: dir, from: from, Close: release}, nil
+	files.snapshot = from
+	return &Disk{*files}, nil
 }
 
 // ExtractDisk is OpenDisk for a snapshot that has the disk inside the memory, which it must therefore restore.
@@ -73,7 +73,7 @@ func (l *Launcher) ExtractDisk(
 		draft.Discard()
 		return nil, err
 	}
-	return &Disk{dir: draft.Dir, from: from, Close: draft.Discard}, nil
+	return &Disk{source{snapshot: from, dir: draft.Dir, release: draft.Discard}}, nil
 }
 
 func (in *Instance) captureDiskOnLoan(ctx context.Context, dir string) error {
@@ -89,10 +89,14 @@ func (in *Instance) captureDiskOnLoan(ctx context.Context, dir string) error {
 // BootFrom is Boot with a disk that has been in use.
 func (l *Launcher) BootFrom(ctx context.Context, name string, p Parts, disk *Disk) (*Instance, error) {
 	p.CPU = l.Runtime.Platform().CPU
+	p.LoadingPacks = disk.loadingPacks
 	boot := func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 		setParent(cfg.Dir, nil)
-		parentOf(disk.from).write(cfg.Dir, diskParentFile)
-		cfg.Disk = disk.dir
+		parentOf(disk.snapshot).write(cfg.Dir, diskParentFile)
+		if err := l.giveFiles(ctx, &disk.source, &cfg); err != nil {
+			return nil, err
+		}
+		cfg.SavedDisk = disk.dir
 		return l.Runtime.Boot(ctx, cfg)
 	}
 	use, _ := notedUse(disk.dir)

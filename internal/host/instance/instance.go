@@ -101,7 +101,7 @@ func (l *Launcher) newInstance(name string, parts Parts) *Instance {
 		Parts:     parts,
 		launcher:  l,
 		cfg:       l.config(name, parts),
-		unpin:     l.Artifacts.Pin(parts.Kit, parts.Image),
+		unpin:     l.Artifacts.Pin(parts.artifacts()...),
 		destroyed: make(chan struct{}),
 		volumes:   volumes{server: idleVolumeServer()},
 	}
@@ -135,7 +135,11 @@ func (in *Instance) freeParts() error {
 		slot.Go(func() { slotErr = in.cfg.Slot.Destroy() })
 	}
 	releaseErr := in.launcher.Runtime.Release(in.cfg)
-	removeErr := os.RemoveAll(in.cfg.Dir)
+	// The disk goes first, since it is the folder that tells a later daemon of the instance.
+	removeErr := os.RemoveAll(filepath.Dir(in.cfg.DiskFile))
+	if removeErr == nil {
+		removeErr = os.RemoveAll(in.cfg.Dir)
+	}
 	slot.Wait()
 	if err := errors.Join(releaseErr, removeErr, slotErr); err != nil {
 		return err

@@ -12,9 +12,12 @@ import (
 
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
+	"github.com/hearth-sandbox/hearth/internal/host/lazyfs"
 	"github.com/hearth-sandbox/hearth/internal/host/memory"
 	"github.com/hearth-sandbox/hearth/internal/host/paged"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
+	"github.com/hearth-sandbox/hearth/internal/lib/keylock"
 	"github.com/hearth-sandbox/hearth/internal/volume"
 	"github.com/hearth-sandbox/hearth/netns"
 	"github.com/hearth-sandbox/hearth/snapshot"
@@ -44,6 +47,9 @@ type Launcher struct {
 	Gateway   *egress.Gateway
 	Cgroup    cgroup.Group
 	Dir       string
+	Disks     *clonefs.FS
+	// Lazy, if set, lets a machine start before the host has all its files.
+	Lazy *lazyfs.FS
 	// Memory, if set, admits restores and lends to saves.
 	Memory *memory.Ledger
 
@@ -51,6 +57,7 @@ type Launcher struct {
 	spares     spares
 	leftovers  leftovers
 	expansions paged.Expansions
+	savedDisks keylock.Locks
 	exactHoles atomic.Bool
 }
 
@@ -58,10 +65,11 @@ func (l *Launcher) folder(name string) string { return filepath.Join(l.Dir, name
 
 func (l *Launcher) config(name string, p Parts) vmm.Config {
 	cfg := vmm.Config{
-		Shape: p.Shape,
-		Dir:   l.folder(name),
-		Kit:   l.Artifacts.Path(snapshot.Kit, p.Kit),
-		Group: l.Cgroup.Child(cmp.Or(p.Group, name)),
+		Shape:    p.Shape,
+		Dir:      l.folder(name),
+		DiskFile: filepath.Join(l.diskFolder(name), liveFile),
+		Kit:      l.Artifacts.Path(snapshot.Kit, p.Kit),
+		Group:    l.Cgroup.Child(cmp.Or(p.Group, name)),
 	}
 	if p.Slot != "" {
 		cfg.Slot = l.Slots.Open(p.Slot)
@@ -96,11 +104,11 @@ func (l *Launcher) Restore(
 ) (*Instance, error) {
 	defer l.Artifacts.Pin(from.Name)()
 	go from.Prefetch()
-	files, release, err := l.expansions.Expand(ctx, l.Artifacts, from)
+	files, err := l.openSource(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer files.release()
 	restore := func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 		if err := copyHostState(from.Dir, cfg.Dir); err != nil {
 			return nil, err
@@ -108,11 +116,15 @@ func (l *Launcher) Restore(
 		if err := l.attachVolumes(ctx, cfg, opts); err != nil {
 			return nil, err
 		}
+		if err := l.giveFiles(ctx, files, &cfg); err != nil {
+			return nil, err
+		}
 		setParent(cfg.Dir, from)
-		return l.Runtime.Restore(ctx, cfg, files)
+		return l.Runtime.Restore(ctx, cfg, files.dir)
 	}
 	parts := Parts{Kit: from.Kit, Image: from.Image, Shape: from.Shape, CPU: from.Platform.CPU}
-	in, err := l.startLoading(ctx, name, parts, opts, l.savedUse(from.Shape, files), restore)
+	parts.LoadingPacks = files.loadingPacks
+	in, err := l.startLoading(ctx, name, parts, opts, l.savedUse(from.Shape, files.dir), restore)
 	if err != nil {
 		return nil, err
 	}
@@ -156,6 +168,9 @@ func (l *Launcher) start(
 		return nil, errors.Join(err, in.Destroy())
 	}
 	in.track()
+	if len(p.LoadingPacks) > 0 && !l.Runtime.LoadsOwnDisk() {
+		go in.useDiskOnceFilled()
+	}
 	return in, nil
 }
 
@@ -184,12 +199,15 @@ func (l *Launcher) assemble(name string, p Parts) (*Instance, error) {
 }
 
 func (in *Instance) startMachine(ctx context.Context, priority Priority, launch launchFunc) (err error) {
-	in.cfg.Root, err = in.launcher.findRoot(in.Parts.Image)
+	in.cfg.Root, err = in.launcher.findRoot(ctx, in.Parts.Image)
 	if err != nil {
 		return err
 	}
 	in.Parts.TracksChanges = true
 	if err := in.Parts.write(in.cfg.Dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(in.cfg.DiskFile), 0o700); err != nil {
 		return err
 	}
 	weight := cgroup.Normal

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hearth-sandbox/hearth/snapshot"
+
 	"github.com/hearth-sandbox/hearth/apitype"
 )
 
@@ -21,6 +23,17 @@ type Parts struct {
 	CPU string `json:"cpu,omitempty"`
 	// TracksChanges is false for a machine that the first release started.
 	TracksChanges bool `json:"tracks_changes,omitempty"`
+	// LoadingPacks are those of its snapshot that the host lacked a part of when it started.
+	LoadingPacks []snapshot.Ref `json:"loading_packs,omitempty"`
+}
+
+// artifacts names those that must stay while the instance does.
+func (p Parts) artifacts() []string {
+	names := []string{p.Kit, p.Image}
+	for _, pack := range p.LoadingPacks {
+		names = append(names, pack.Name)
+	}
+	return names
 }
 
 func (p Parts) write(dir string) error {

@@ -90,10 +90,15 @@ type Saving struct {
 	// draft becomes the snapshot, and captured holds the large files until their pages have been stored.
 	draft, captured *snapshot.Draft
 	files           []vmm.PagedFile
+	// disk is the clone of the disk, if the runtime has that in a file of its own.
+	disk string
 }
 
-// BeginSave reads the parent's index. The result must be closed.
-func (in *Instance) BeginSave(diskOnly bool) (*Saving, error) {
+// BeginSave does what can be done before the freeze. The result must be closed.
+func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, error) {
+	if err := in.awaitLoaded(ctx); err != nil {
+		return nil, err
+	}
 	l := in.launcher
 	draft, err := l.Artifacts.NewDraft()
 	if err != nil {
@@ -109,12 +114,12 @@ func (in *Instance) BeginSave(diskOnly bool) (*Saving, error) {
 	onDisk, _ := in.readParent(diskParentFile)
 	defer l.Artifacts.Pin(p.Name, onDisk.Name)()
 	names := l.Runtime.PagedFiles()
-	s.pages = paged.NewWriter(l.Artifacts, p.find(l.Artifacts), names)
-	if other := onDisk.find(l.Artifacts); other != nil {
-		s.pages.ShareWith(other)
-	}
+	s.pages = paged.NewWriter(l.Artifacts, l.Runtime.DiskName())
+	s.pages.Inherit(p.find(l.Artifacts), names)
+	s.pages.Inherit(onDisk.find(l.Artifacts), names)
 	s.overZeros = known && p == parent{}
-	s.overParent = s.pages.Inherits(names[0]) && l.holesAreExact(captured.Dir)
+	s.overParent = p.Identity != "" && s.pages.InheritedFrom(names[0]) == p.Identity && l.holesAreExact(captured.Dir)
+	in.writeBackDisk()
 	return s, nil
 }
 
@@ -139,7 +144,7 @@ func (s *Saving) Capture(ctx context.Context) error {
 	}
 	for _, file := range files {
 		if file.Live {
-			err = s.pages.Add(ctx, file.Name, file.Path)
+			s.disk, err = s.in.captureDisk(file.Path)
 		} else {
 			err = s.setAside(file)
 		}
@@ -173,13 +178,12 @@ func (s *Saving) Publish(ctx context.Context, name string) (*snapshot.Artifact, 
 		}
 	}
 	for _, file := range s.files {
-		add := s.pages.Add
-		if file.OnlyChanges {
-			add = s.pages.AddChanges
-		}
-		if err := add(ctx, file.Name, file.Path); err != nil {
+		if err := s.addFile(ctx, file); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.addDisk(ctx); err != nil {
+		return nil, err
 	}
 	packs, err := s.pages.Finish(ctx, s.draft.Dir)
 	if err != nil {
@@ -195,7 +199,32 @@ func (s *Saving) Publish(ctx context.Context, name string) (*snapshot.Artifact, 
 		return nil, err
 	}
 	setParent(s.in.cfg.Dir, a)
+	if s.disk != "" {
+		s.in.rebase(s.disk, a)
+	}
 	return a, nil
+}
+
+func (s *Saving) addFile(ctx context.Context, file vmm.PagedFile) error {
+	if !file.OnlyChanges {
+		return s.pages.Add(ctx, file.Name, file.Path)
+	}
+	changes, err := sparse.DataOf(file.Path)
+	if err != nil {
+		return err
+	}
+	return s.pages.AddChanges(ctx, file.Name, file.Path, changes)
+}
+
+func (s *Saving) addDisk(ctx context.Context) error {
+	if s.disk == "" {
+		return nil
+	}
+	name := s.in.launcher.Runtime.DiskName()
+	if changes, known := s.in.diskChanges(s.disk, s.pages.InheritedFrom(name)); known {
+		return s.pages.AddChanges(ctx, name, s.disk, changes)
+	}
+	return s.pages.Add(ctx, name, s.disk)
 }
 
 // KeepForRestore keeps the files that were captured whole for a little while.
@@ -212,6 +241,9 @@ func (s *Saving) KeepForRestore(published *snapshot.Artifact) {
 func (s *Saving) Close() {
 	s.pages.Close()
 	s.draft.Discard()
+	if s.disk != "" {
+		_ = os.Remove(s.disk) // unless it has become the base
+	}
 	go s.captured.Discard()
 }
 

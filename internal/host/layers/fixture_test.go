@@ -139,7 +139,7 @@ func inOverlay(t *testing.T, s *Store, stack Stack, fn func(root, upper string) 
 		var lower []string
 		for i, ref := range slices.Backward(stack) {
 			at := fmt.Sprint(work, "/", i)
-			mount := exec.Command("mount", "--mkdir", "-t", "erofs", "-o", "loop,ro", s.file(ref), at)
+			mount := exec.Command("mount", "--mkdir", "-t", "erofs", "-o", "loop,ro", s.Artifacts.LargeFile(ref), at)
 			if out, err := mount.CombinedOutput(); err != nil {
 				return fmt.Errorf("%w: %s", err, out)
 			}

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"encoding/hex"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -12,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/erofs"
-	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
 func TestHolesTakeNoSpaceAndReadAsZeros(t *testing.T) {
@@ -27,7 +27,7 @@ func TestHolesTakeNoSpaceAndReadAsZeros(t *testing.T) {
 	}
 	stack := pulled(t, s, entries)
 	assert.Less(t, s.Size(stack), int64((2*written+2)*erofs.ChunkSize))
-	out, err := exec.Command("fsck.erofs", "--extract", s.file(stack[0])).CombinedOutput()
+	out, err := exec.Command("fsck.erofs", "--extract", s.Artifacts.LargeFile(stack[0])).CombinedOutput()
 	require.NoError(t, err, string(out))
 	for how, found := range map[string]tree{"by the host": viewed(t, s, stack), "by Linux": mounted(t, s, stack)} {
 		for _, e := range entries {
@@ -35,17 +35,16 @@ func TestHolesTakeNoSpaceAndReadAsZeros(t *testing.T) {
 			assert.True(t, same, "%s, read %s", e.Name, how)
 		}
 	}
+}
 
-	image, err := os.Open(s.file(stack[0]))
+func TestALayerWithoutHolesKeepsItsReleasedBytes(t *testing.T) {
+	large := strings.Repeat("\x00\x00x", erofs.ChunkSize)
+	s := newStore(t)
+	stack := pulled(t, s, []entry{dir("d", 0o755), file("d/large", large), file("zeros", "\x00\x00")})
+	image, err := os.Open(s.Artifacts.LargeFile(stack[0]))
 	require.NoError(t, err)
 	defer image.Close()
 	sum, err := erofs.Sum(image)
 	require.NoError(t, err)
-	assert.Equal(t, stack[0].Name, snapshot.LayerName(sum))
-}
-
-func TestALayerWithoutHolesKeepsItsReleasedName(t *testing.T) {
-	large := strings.Repeat("\x00\x00x", erofs.ChunkSize)
-	stack := pulled(t, newStore(t), []entry{dir("d", 0o755), file("d/large", large), file("zeros", "\x00\x00")})
-	assert.Equal(t, "layer-ce845e2d78392c5bcd2c0ea4b258d744d03329314a1cd2fa47a178401f93f308", stack[0].Name)
+	assert.Equal(t, "ce845e2d78392c5bcd2c0ea4b258d744d03329314a1cd2fa47a178401f93f308", hex.EncodeToString(sum))
 }

@@ -8,7 +8,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/hearth-sandbox/hearth/snapshot"
@@ -129,13 +128,13 @@ func (s *Store) push(ctx context.Context, base Stack, added *stored) (Stack, err
 // Size is the space that the layers take on disk, without a flat image below them.
 func (s *Store) Size(stack Stack) (bytes int64) {
 	for _, ref := range stack {
-		if info, err := os.Stat(s.file(ref)); err == nil && ref.Kind == snapshot.Layer {
-			bytes += info.Size()
+		if ref.Kind != snapshot.Layer {
+			continue
+		}
+		if file, err := s.Artifacts.OpenFile(context.Background(), ref); err == nil {
+			bytes += file.Size
+			_ = file.Close()
 		}
 	}
 	return bytes
-}
-
-func (s *Store) file(ref snapshot.Ref) string {
-	return filepath.Join(s.Artifacts.Path(ref.Kind, ref.Name), snapshot.RootFile)
 }

@@ -227,7 +227,7 @@ func TestLargeFoldersAndLongNamesPassTheKernelAndFsck(t *testing.T) {
 		entries = append(entries, file(fmt.Sprint("many/", strings.Repeat("n", i%250), i), fmt.Sprint(i)))
 	}
 	stack := pulled(t, s, entries)
-	out, err := exec.Command("fsck.erofs", "--extract", s.file(stack[0])).CombinedOutput()
+	out, err := exec.Command("fsck.erofs", "--extract", s.Artifacts.LargeFile(stack[0])).CombinedOutput()
 	require.NoError(t, err, string(out))
 	found := mounted(t, s, stack)
 	assert.Len(t, found, len(entries)+1)

@@ -16,6 +16,7 @@ import (
 	goerofs "github.com/erofs/go-erofs"
 
 	"github.com/hearth-sandbox/hearth/internal/guest/layer"
+	"github.com/hearth-sandbox/hearth/internal/lib/chunks"
 	"github.com/hearth-sandbox/hearth/internal/lib/erofs"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -58,7 +59,14 @@ func (s *Store) convert(ctx context.Context, lower *View, archive io.Reader) (*s
 		return nil, err
 	}
 	result := c.finish()
-	hash, err := writeImage(c.out, result)
+	if err := writeImage(c.out, result); err != nil {
+		return nil, err
+	}
+	index, err := chunks.IndexOf(file.Name())
+	if err != nil {
+		return nil, err
+	}
+	hash, err := draft.AddIndex(index)
 	if err != nil {
 		return nil, err
 	}
@@ -74,20 +82,20 @@ func (s *Store) admit(ctx context.Context) error {
 	return s.Admit()
 }
 
-func writeImage(out *erofs.Writer, result *converted) ([]byte, error) {
+func writeImage(out *erofs.Writer, result *converted) error {
 	top := newDirNode()
 	top.Children[layer.FilesDir] = result.files
 	if result.mask != nil {
 		top.Children[layer.MaskDir] = result.mask
 	}
 	if err := addJSON(out, top, notesFile, result.notes); err != nil {
-		return nil, err
+		return err
 	}
 	if err := addJSON(out, top, layer.CapabilitiesFile, result.capabilities); err != nil {
-		return nil, err
+		return err
 	}
 	if err := addJSON(out, top, layer.FIFOsFile, result.fifos); err != nil {
-		return nil, err
+		return err
 	}
 	return out.Finish(top)
 }
@@ -111,7 +119,7 @@ type image struct {
 
 func (s *Store) openImage(ref snapshot.Ref) (*image, error) {
 	s.Pin(ref.Name)
-	file, err := os.Open(s.file(ref))
+	file, err := s.Artifacts.OpenFile(context.Background(), ref) // each request to the bucket has its own limit
 	if err != nil {
 		return nil, err
 	}

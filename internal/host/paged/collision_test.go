@@ -48,7 +48,8 @@ func BenchmarkSave(b *testing.B) {
 	store, err := snapshot.Open(b.TempDir())
 	require.NoError(b, err)
 	save := func(b *testing.B, parent *snapshot.Artifact, path string) *snapshot.Artifact {
-		w := NewWriter(store, parent, nil)
+		w := NewWriter(store, disk)
+		w.Inherit(parent, nil)
 		defer w.Close()
 		require.NoError(b, w.Add(b.Context(), memory, path))
 		draft, err := store.NewDraft()

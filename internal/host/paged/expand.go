@@ -2,7 +2,6 @@ package paged
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -70,10 +69,8 @@ func (x *Expansions) fill(
 			return err
 		}
 	}
-	packs := &packReader{artifacts: artifacts, names: m.Packs, open: map[uint32]*os.File{}}
-	defer packs.close()
-	for name, file := range m.Files {
-		expand := func(to string) error { return packs.write(ctx, file, to) }
+	for name := range m.Files {
+		expand := func(to string) error { return m.write(ctx, artifacts, name, to) }
 		if err := writeIfAbsent(filepath.Join(dir, name), expand); err != nil {
 			return err
 		}
@@ -137,56 +134,4 @@ func removeUnlinked(dir string) {
 // Reset removes what an earlier daemon left, which a loss of power may have damaged.
 func (*Expansions) Reset(artifacts *snapshot.Store) error {
 	return os.RemoveAll(artifacts.Path(expandedDir, "."))
-}
-
-// packReader opens each pack once.
-type packReader struct {
-	artifacts *snapshot.Store
-	names     []string
-	open      map[uint32]*os.File
-}
-
-func (r *packReader) write(ctx context.Context, file *fileMap, path string) error {
-	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-	if err != nil {
-		return err
-	}
-	defer to.Close()
-	for _, e := range file.Extents {
-		if err := context.Cause(ctx); err != nil {
-			return err
-		}
-		if err := r.copy(to, e); err != nil {
-			return err
-		}
-	}
-	if err := to.Truncate(file.Size); err != nil {
-		return err
-	}
-	return errors.Join(to.Chmod(0o444), to.Close())
-}
-
-func (r *packReader) copy(to *os.File, e extent) error {
-	name := r.names[e.Pack]
-	if r.open[e.Pack] == nil {
-		pack, err := r.artifacts.Get(snapshot.Pack, name)
-		if err != nil {
-			return err
-		}
-		if err := pack.Verify(); err != nil { // or a damaged copy would outlast the pack's repair
-			return err
-		}
-		data, err := os.Open(filepath.Join(pack.Dir, dataFile))
-		if err != nil {
-			return err
-		}
-		r.open[e.Pack] = data
-	}
-	return sparse.CopyRange(to, int64(e.Page)*pageSize, r.open[e.Pack], int64(e.At)*pageSize, int64(e.Count)*pageSize)
-}
-
-func (r *packReader) close() {
-	for _, f := range r.open {
-		_ = f.Close()
-	}
 }

@@ -17,7 +17,7 @@ import (
 
 // The files of a pack.
 const (
-	dataFile = "data"
+	dataFile = snapshot.PagesFile
 	// indexFile has a record for each page of dataFile that is not zeros: its number, and its hash.
 	indexFile  = "index"
 	recordSize = 4 + 16
@@ -35,16 +35,29 @@ func appendRecord(index []byte, at uint32, h hash) []byte {
 	return append(binary.LittleEndian.AppendUint32(index, at), h[:]...)
 }
 
-// readIndex calls fn for each page of a pack, which it verifies first.
+// readIndex calls fn for each page of a pack.
 func readIndex(pack *snapshot.Artifact, fn func(at uint32, h hash)) error {
-	if err := pack.Verify(); err != nil {
-		return err
-	}
 	index, err := os.ReadFile(filepath.Join(pack.Dir, indexFile))
 	for ; len(index) >= recordSize; index = index[recordSize:] {
 		fn(binary.LittleEndian.Uint32(index), hash(index[4:recordSize]))
 	}
 	return err
+}
+
+// countPages fails unless the pack is whole and sound.
+func countPages(artifacts *snapshot.Store, name string) (int, error) {
+	pack, err := artifacts.Get(snapshot.Pack, name)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := os.Stat(filepath.Join(pack.Dir, dataFile)); err != nil {
+		return 0, err
+	}
+	info, err := os.Stat(filepath.Join(pack.Dir, indexFile))
+	if err != nil {
+		return 0, err
+	}
+	return int(info.Size() / recordSize), pack.VerifyLater()
 }
 
 // openPack is one that is being filled.
@@ -103,11 +116,14 @@ func publishPack(draft *snapshot.Draft, name string, index []byte) (*snapshot.Ar
 	if err := os.WriteFile(filepath.Join(draft.Dir, indexFile), index, 0o600); err != nil {
 		return nil, err
 	}
+	if _, err := draft.IndexIfShared(snapshot.Pack); err != nil {
+		return nil, err
+	}
 	return draft.Publish(snapshot.Pack, name, snapshot.Manifest{})
 }
 
 func adoptedName(whole *snapshot.Artifact, file string) string {
-	return fmt.Sprintf("pack-%s-%s", Identity(whole), file)
+	return fmt.Sprintf("pack-%s-%s", file, Identity(whole))
 }
 
 // adopt makes a pack of a snapshot's whole file, by a link, so that the snapshot can be a parent and can still go.

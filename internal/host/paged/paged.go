@@ -71,20 +71,22 @@ func readMap(a *snapshot.Artifact) (*pageMap, error) {
 		return nil, fmt.Errorf("%s is corrupt: its file %s cannot be read: %w", a.Name, mapFile, err)
 	}
 	for name, file := range m.Files {
-		if filepath.Base(name) != name || file == nil || !file.usesOnly(len(m.Packs)) {
+		if filepath.Base(name) != name || file == nil || !file.isValid(len(m.Packs)) {
 			return nil, fmt.Errorf("%s is corrupt: its map of %q is not valid", a.Name, name)
 		}
 	}
 	return m, nil
 }
 
-func (f *fileMap) usesOnly(packs int) bool {
+func (f *fileMap) isValid(packs int) bool {
+	var end uint32
 	for _, e := range f.Extents {
-		if int(e.Pack) >= packs {
+		if int(e.Pack) >= packs || e.Page < end || e.end() <= e.Page {
 			return false
 		}
+		end = e.end()
 	}
-	return true
+	return f.Size >= 0 && f.Size <= maxFileSize
 }
 
 // Identity tells a snapshot from one that has had its name before, as a template's may have.

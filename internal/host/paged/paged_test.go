@@ -13,10 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
+	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
-const memory = "memory"
+const memory, disk = "memory", "disk"
 
 type fixture struct {
 	t      *testing.T
@@ -60,12 +61,13 @@ func (f fixture) whole(content []byte) saved {
 
 // save writes only the pages that differ if asChanges is set and the parent allows it, as Firecracker does.
 func (f fixture) save(parent saved, content []byte, asChanges bool) saved {
-	w := NewWriter(f.store, parent.Artifact, []string{memory})
+	w := NewWriter(f.store, disk)
+	w.Inherit(parent.Artifact, []string{memory})
 	defer w.Close()
 	file, err := os.CreateTemp(f.t.TempDir(), "")
 	require.NoError(f.t, err)
 	defer file.Close()
-	asChanges = asChanges && w.Inherits(memory) && len(content) == len(parent.content)
+	asChanges = asChanges && w.InheritedFrom(memory) != "" && len(content) == len(parent.content)
 	require.NoError(f.t, file.Truncate(int64(len(content))))
 	for at := 0; at < len(content); at += pageSize {
 		page := content[at:min(at+pageSize, len(content))]
@@ -74,11 +76,13 @@ func (f fixture) save(parent saved, content []byte, asChanges bool) saved {
 			require.NoError(f.t, err)
 		}
 	}
-	add := w.Add
 	if asChanges {
-		add = w.AddChanges
+		changes, err := sparse.DataOf(file.Name())
+		require.NoError(f.t, err)
+		require.NoError(f.t, w.AddChanges(f.t.Context(), memory, file.Name(), changes))
+	} else {
+		require.NoError(f.t, w.Add(f.t.Context(), memory, file.Name()))
 	}
-	require.NoError(f.t, add(f.t.Context(), memory, file.Name()))
 	draft := f.draft()
 	packs, err := w.Finish(f.t.Context(), draft.Dir)
 	require.NoError(f.t, err)

@@ -6,15 +6,21 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
-// concurrentPacks is how many packs are synced at a time, while further pages are read.
-const concurrentPacks = 4
+const (
+	// concurrentPacks is how many packs are synced at a time, while further pages are read.
+	concurrentPacks = 4
+	// indexedPerChange is how many pages can be indexed in about the time that it takes to store one.
+	indexedPerChange = 32
+	// maxFileSize is what a page's number can reach.
+	maxFileSize = math.MaxUint32 * pageSize
+)
 
 // Writer stores one snapshot's pages. It must be closed, and until then keeps all the packs that it knows.
 type Writer struct {
@@ -24,8 +30,9 @@ type Writer struct {
 	packs  []knownPack
 	known  map[hash]place
 	stored comparer
-	// inherited are the parent's files whose packs are all sound.
-	inherited map[string]*fileMap
+	// disk names the file that may be far larger than what has changed in it.
+	disk      string
+	inherited map[string]inheritedFile
 	files     map[string]*fileMap
 
 	open       *openPack
@@ -37,130 +44,71 @@ type knownPack struct {
 	name string
 	// pages is how many it holds. It is zero for a pack that is this writer's own, or is not sound.
 	pages int
+	// isIndexed is set once its pages are among those that are known.
+	isIndexed bool
 	// dropped is set once its pages are to be stored anew.
 	dropped bool
 	// data is for reading. It is opened when the pack is made, or when a page is first compared with it.
 	data *os.File
 }
 
-// NewWriter starts from the parent's files of those names. parent may be nil.
-// Whatever is missing or damaged in it is only not shared, so that it cannot harm the new snapshot.
-func NewWriter(artifacts *snapshot.Store, parent *snapshot.Artifact, files []string) *Writer {
-	w := &Writer{
+// NewWriter takes the name of the file that is the machine's disk.
+func NewWriter(artifacts *snapshot.Store, disk string) *Writer {
+	return &Writer{
 		artifacts: artifacts,
 		known:     map[hash]place{},
-		inherited: map[string]*fileMap{},
+		disk:      disk,
+		inherited: map[string]inheritedFile{},
 		files:     map[string]*fileMap{},
 		turns:     make(chan struct{}, concurrentPacks),
 	}
-	switch {
-	case parent == nil:
-	case isPaged(parent):
-		w.inheritPaged(parent)
-	default:
-		for _, file := range files {
-			w.inheritWhole(parent, file)
-		}
-	}
-	return w
 }
 
 func (w *Writer) pin(name string) { w.unpins = append(w.unpins, w.artifacts.Pin(name)) }
 
-func (w *Writer) inheritPaged(parent *snapshot.Artifact) {
-	m, err := readMap(parent)
-	if err != nil || parent.Verify() != nil {
-		return
-	}
-	for _, name := range m.Packs {
-		w.learnPack(name)
-	}
-	for name, file := range m.Files {
-		if w.isSound(file) {
-			w.inherited[name] = file
-		}
-	}
-}
-
-func (w *Writer) learnPack(name string) {
-	w.pin(name)
-	w.packs = append(w.packs, knownPack{name: name})
-	if pack, err := w.artifacts.Get(snapshot.Pack, name); err == nil {
-		w.learnLastPack(pack, func(place) {})
-	}
-}
-
-// ShareWith also uses the pages of another snapshot of the same lineage. It must come before any file is added.
-func (w *Writer) ShareWith(other *snapshot.Artifact) {
-	for _, ref := range other.Requires {
-		known := slices.ContainsFunc(w.packs, func(pack knownPack) bool { return pack.name == ref.Name })
-		if ref.Kind == snapshot.Pack && !known {
-			w.learnPack(ref.Name)
-		}
-	}
-}
-
-func (w *Writer) isSound(file *fileMap) bool {
-	for _, e := range file.Extents {
-		if w.packs[e.Pack].pages == 0 {
-			return false
-		}
-	}
-	return true
-}
-
-func (w *Writer) inheritWhole(parent *snapshot.Artifact, name string) {
-	w.pin(adoptedName(parent, name))
-	pack, err := adopt(w.artifacts, parent, name)
-	if err != nil {
-		return
-	}
-	w.packs = append(w.packs, knownPack{name: pack.Name})
-	file := new(fileMap)
-	if w.learnLastPack(pack, func(p place) { file.add(extent{Page: p.At, Count: 1, place: p}) }) {
-		w.inherited[name] = file
-	}
-}
-
-// learnLastPack calls each for every page, and reports whether the pack is sound.
-func (w *Writer) learnLastPack(pack *snapshot.Artifact, each func(place)) bool {
-	number := len(w.packs) - 1
-	err := readIndex(pack, func(at uint32, h hash) {
-		p := place{uint32(number), at}
-		w.known[h] = p
-		w.packs[number].pages++
-		each(p)
-	})
-	return err == nil
-}
-
-// Inherits reports whether AddChanges can be used for a file.
-func (w *Writer) Inherits(name string) bool { return w.inherited[name] != nil }
-
 // Add stores a whole file under name.
 func (w *Writer) Add(ctx context.Context, name, path string) error {
-	return w.add(ctx, name, path, nil)
+	w.indexInherited(name == w.disk)
+	return w.add(ctx, name, path, []sparse.Span{{End: maxFileSize}})
 }
 
-// AddChanges stores a file whose holes stand for what the parent's file of that name has there.
-func (w *Writer) AddChanges(ctx context.Context, name, path string) error {
-	return w.add(ctx, name, path, w.inherited[name].Extents)
+// AddChanges stores a file that differs from the inherited one of that name only in those parts, which are whole pages.
+func (w *Writer) AddChanges(ctx context.Context, name, path string, changes []sparse.Span) error {
+	var changed, inherited int64
+	for _, span := range changes {
+		changed += (span.End - span.Start) / pageSize
+	}
+	for _, e := range w.inherited[w.disk].extents {
+		inherited += int64(e.Count)
+	}
+	w.indexInherited(name == w.disk && changed*indexedPerChange >= inherited)
+	return w.add(ctx, name, path, changes)
 }
 
-func (w *Writer) add(ctx context.Context, name, path string, inherited []extent) (err error) {
-	file := new(fileMap)
+func (w *Writer) add(ctx context.Context, name, path string, changes []sparse.Span) error {
+	from, err := openPages(path)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	file := &fileMap{Size: from.size}
 	w.files[name] = file
-	rest := &remainder{extents: inherited}
-	file.Size, err = eachPage(path, func(number uint32, page []byte) error {
-		if err := ctx.Err(); err != nil {
-			return context.Cause(ctx)
+	rest := &remainder{extents: w.inherited[name].extents}
+	for _, span := range changes {
+		rest.copyBelow(pageAfter(min(span.Start, from.size)), file)
+		rest.from = pageAfter(span.End)
+		err := from.each(span, func(number uint32, page []byte) error {
+			if err := ctx.Err(); err != nil {
+				return context.Cause(ctx)
+			}
+			return w.addPage(file, number, page)
+		})
+		if err != nil {
+			return err
 		}
-		rest.copyBelow(number, file)
-		rest.from = number + 1
-		return w.addPage(file, number, page)
-	})
-	rest.copyBelow(math.MaxUint32, file)
-	return err
+	}
+	rest.copyBelow(pageAfter(from.size), file)
+	return nil
 }
 
 // remainder is the part of a parent's file from one page on.
@@ -241,7 +189,7 @@ func (w *Writer) store(page []byte, h hash) (_ place, err error) {
 	return at, w.open.add(page, h)
 }
 
-// closePack does not wait for the disk, since the machine may be frozen.
+// closePack does not wait for the disk.
 func (w *Writer) closePack() {
 	full := w.open
 	w.open = nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/disk"
 	"github.com/hearth-sandbox/hearth/internal/host/heartbeat"
 	"github.com/hearth-sandbox/hearth/internal/host/images"
@@ -50,7 +51,7 @@ func (f *fixture) newDaemon(t *testing.T) {
 	d := hosttest.NewDaemon(t)
 	ledger := memory.NewLedger(hostMiB, 1)
 	f.images.Launcher.Memory = ledger
-	monitor := disk.NewMonitor(d, volumeDir)
+	monitor := disk.NewMonitor(d, volumeDir, new(clonefs.FS))
 	beat := heartbeat.Config{Control: f.Control, Memory: ledger, Disk: monitor, Runtime: "gvisor"}
 	logs := records.New(d, f.Control)
 	policies := network.New(d, network.Config{Control: f.Control, Records: logs})

@@ -155,7 +155,7 @@ func (s *Service) freezeAndCapture(
 			return nil, s.explainSave(sb, err)
 		}
 	}
-	saving, err := sb.inst.BeginSave(diskOnly)
+	saving, err := sb.inst.BeginSave(ctx, diskOnly)
 	if err != nil {
 		return nil, s.explainSave(sb, err)
 	}
@@ -270,7 +270,7 @@ func (s *Service) explainSave(sb *sandbox, err error) error {
 	switch {
 	case sb.lifetime.Err() != nil:
 		return notHere(sb.id)
-	case err == nil, fault.Is(err, apitype.CodeAgentTooOld):
+	case err == nil, fault.Is(err, apitype.CodeAgentTooOld), fault.Is(err, apitype.CodeUnavailable):
 		return err
 	}
 	s.daemon.Log.Error("cannot save a sandbox", "error", err)

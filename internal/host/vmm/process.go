@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/lib/pidfd"
 )
@@ -50,6 +52,14 @@ func (p *Process) PID() int { return p.pid }
 
 // Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
+
+// EnterMounts moves the calling thread to the root of the process's mount namespace. It needs osthread.Run.
+func (p *Process) EnterMounts() error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	return p.pidfd.Enter(unix.CLONE_NEWNS)
+}
 
 // Close stops watching.
 func (p *Process) Close() { _ = p.pidfd.Close() }

@@ -24,8 +24,14 @@ type Config struct {
 	Root  Root   // only set for a Boot or a Restore
 	Slot  *netns.Slot
 	Group cgroup.Group
-	// Disk, if set for a Boot, is a folder with a snapshot's disk, which is no larger than the Shape's.
-	Disk string
+	// DiskFile is where the machine's disk belongs. It may be on another file system than Dir.
+	// If a snapshot has a file with the DiskName, the caller has put that there, unless it is among Loading.
+	DiskFile string
+	// SavedDisk, if set for a Boot, is a folder with the rest of a snapshot's disk, which is no larger than the Shape's.
+	SavedDisk string
+	// Loading maps those of a snapshot's files that the host does not have yet to files that load as they are read.
+	// They can be neither linked nor cloned.
+	Loading map[string]string
 	// Prestarted, if set, came from Prestart with the same Kit, Slot, Group and VCPUs. Dir may have been renamed.
 	Prestarted Prestarted
 }
@@ -50,6 +56,11 @@ type Runtime interface {
 	Platform() platform.Platform
 	// PagedFiles names the large files of a snapshot, with the one that holds the memory first.
 	PagedFiles() []string
+	// DiskName is the file of a snapshot that is a copy of the DiskFile.
+	DiskName() string
+	// LoadsOwnDisk reports whether a machine fills its DiskFile from one that is Loading.
+	// If not, that one is writable, and the host fills the DiskFile behind it.
+	LoadsOwnDisk() bool
 	// MemoryFiles names the files of a snapshot that a boot from its disk does without.
 	MemoryFiles() []string
 	// FlushOps are the calls that make a running guest's disk fit for a boot, and keep it so until the guest is thawed.
@@ -81,7 +92,7 @@ type Prestarted interface {
 // PagedFile is a large file of a snapshot.
 type PagedFile struct {
 	Name, Path string
-	// Live marks a file that the machine goes on using. It is not in the snapshot's folder.
+	// Live marks the disk, which the machine goes on using. It is not in the snapshot's folder.
 	Live bool
 	// OnlyChanges marks a file whose holes are pages that have not changed.
 	OnlyChanges bool
@@ -104,6 +115,8 @@ type Machine interface {
 	// ServeVolumes answers the guest's requests to the volumes that it mounts by itself.
 	// It returns once ctx has ended and no request is in progress, or at once if there are no such volumes.
 	ServeVolumes(ctx context.Context, folders []volume.Folder)
+	// UseDiskFile tells a machine that the host has filled its DiskFile.
+	UseDiskFile(ctx context.Context) error
 	// LimitDisk replaces the limits on the disk's rates. Zero is no limit.
 	LimitDisk(ctx context.Context, rates apitype.Rates) error
 	// WorkingSet is empty if the runtime reads a snapshot whole.

@@ -251,6 +251,23 @@ func (c RelayClient) ForgetVolume(ctx context.Context, id string) error {
 	return err
 }
 
+type argsRelayGrantObject struct {
+	Request model.ObjectRequest
+}
+
+func (c RelayClient) GrantObject(ctx context.Context, request model.ObjectRequest) (model.ObjectGrant, error) {
+	args := argsRelayGrantObject{request}
+	return invoke[model.ObjectGrant](ctx, c.Connect, "/hearth.Relay/GrantObject", args)
+}
+
+type argsRelayHasObjectStore struct {
+}
+
+func (c RelayClient) HasObjectStore(ctx context.Context) (bool, error) {
+	args := argsRelayHasObjectStore{}
+	return invoke[bool](ctx, c.Connect, "/hearth.Relay/HasObjectStore", args)
+}
+
 type argsRelayHeartbeat struct {
 	Beat hostrpc.Heartbeat
 }
@@ -636,6 +653,14 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 	service.Methods = append(service.Methods, method(service.ServiceName, "ForgetVolume",
 		func(ctx context.Context, args argsRelayForgetVolume) (any, error) {
 			return none{}, target.ForgetVolume(ctx, args.Id)
+		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "GrantObject",
+		func(ctx context.Context, args argsRelayGrantObject) (any, error) {
+			return target.GrantObject(ctx, args.Request)
+		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "HasObjectStore",
+		func(ctx context.Context, args argsRelayHasObjectStore) (any, error) {
+			return target.HasObjectStore(ctx)
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Heartbeat",
 		func(ctx context.Context, args argsRelayHeartbeat) (any, error) {

@@ -6,10 +6,8 @@ package erofs
 
 import (
 	"bufio"
-	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"hash"
 	"io"
 	"os"
 )
@@ -62,7 +60,6 @@ type featuresTail struct {
 type Writer struct {
 	file   *os.File
 	out    *bufio.Writer
-	hash   hash.Hash
 	blocks uint32
 	chunk  []byte
 	// hasHoles is set once a file has one.
@@ -71,8 +68,8 @@ type Writer struct {
 
 // NewWriter starts an image in an empty file.
 func NewWriter(file *os.File) *Writer {
-	w := &Writer{file: file, hash: sha256.New(), blocks: 1}
-	w.out = bufio.NewWriterSize(io.MultiWriter(io.NewOffsetWriter(file, BlockSize), w.hash), 256<<10)
+	w := &Writer{file: file, blocks: 1}
+	w.out = bufio.NewWriterSize(io.NewOffsetWriter(file, BlockSize), 256<<10)
 	return w
 }
 
@@ -85,12 +82,12 @@ func (w *Writer) endBlock(size int64) error {
 	return err
 }
 
-// Finish writes the tree, and returns a SHA-256 that covers the whole image.
-func (w *Writer) Finish(root *Node) ([]byte, error) {
+// Finish writes the tree.
+func (w *Writer) Finish(root *Node) error {
 	table := newTable(root)
 	for _, in := range table.inodes {
 		if err := w.writeOutline(table, in); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	header := superblock{
@@ -101,25 +98,23 @@ func (w *Writer) Finish(root *Node) ([]byte, error) {
 		InodeBlock: w.blocks,
 	}
 	if err := table.writeTo(w.out); err != nil {
-		return nil, err
+		return err
 	}
 	if err := w.endBlock(table.size); err != nil {
-		return nil, err
+		return err
 	}
 	if err := w.out.Flush(); err != nil {
-		return nil, err
+		return err
 	}
 	header.Blocks = w.blocks
-	to := io.MultiWriter(io.NewOffsetWriter(w.file, superblockOffset), w.hash)
+	to := io.NewOffsetWriter(w.file, superblockOffset)
 	if err := binary.Write(to, binary.LittleEndian, header); err != nil {
-		return nil, err
+		return err
 	}
-	if w.hasHoles {
-		if err := binary.Write(to, binary.LittleEndian, featuresTail{IncompatibleFeatures: featureChunks}); err != nil {
-			return nil, err
-		}
+	if !w.hasHoles {
+		return nil
 	}
-	return w.hash.Sum(nil), nil
+	return binary.Write(to, binary.LittleEndian, featuresTail{IncompatibleFeatures: featureChunks})
 }
 
 // writeOutline stores a folder's entries or a link's target, if they do not fit beside the inode.

@@ -9,7 +9,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/zero"
 )
 
-// Sum reads an image, and returns what Finish returned for it.
+// Sum is the SHA-256 of an image in the order of writing, by which an earlier release named its layers.
 func Sum(image io.Reader) ([]byte, error) {
 	var first [BlockSize]byte
 	if _, err := io.ReadFull(image, first[:]); err != nil {

@@ -2,6 +2,7 @@
 package pidfd
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -34,6 +35,17 @@ func (p Process) Wait() error {
 			}
 		}
 	})
+}
+
+// Enter moves the calling thread into some of the process's namespaces.
+func (p Process) Enter(namespaces int) error {
+	raw, err := p.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var entered error
+	err = raw.Control(func(fd uintptr) { entered = unix.Setns(int(fd), namespaces) })
+	return cmp.Or(err, os.NewSyscallError("setns", entered))
 }
 
 // AwaitExit returns once the process has exited or ctx has ended.

@@ -26,24 +26,43 @@ func Extents(f *os.File, fn func(start, end int64) error) (size int64, err error
 	if err != nil {
 		return 0, err
 	}
-	for end := int64(0); end < info.Size(); {
+	return info.Size(), ExtentsIn(f, Span{0, info.Size()}, fn)
+}
+
+// DataOf lists a file's Extents.
+func DataOf(path string) (data []Span, _ error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	_, err = Extents(f, func(start, end int64) error {
+		data = append(data, Span{start, end})
+		return nil
+	})
+	return data, err
+}
+
+// ExtentsIn is Extents for a part of the file that starts on a page boundary.
+func ExtentsIn(f *os.File, part Span, fn func(start, end int64) error) error {
+	for end := part.Start; end < part.End; {
 		start, err := unix.Seek(int(f.Fd()), end, unix.SEEK_DATA)
-		if err == unix.ENXIO {
+		if err == unix.ENXIO || start >= part.End {
 			break
 		}
 		if err != nil {
-			return 0, err
+			return err
 		}
 		end, err = unix.Seek(int(f.Fd()), start, unix.SEEK_HOLE)
 		if err != nil {
-			return 0, err
+			return err
 		}
-		end = min((end+pageSize-1)&^(pageSize-1), info.Size())
+		end = min((end+pageSize-1)&^(pageSize-1), part.End)
 		if err := fn(start&^(pageSize-1), end); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	return info.Size(), nil
+	return nil
 }
 
 // Clone makes an independent copy: a reflink where the file system has them, otherwise a sparse copy.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 	"github.com/hearth-sandbox/hearth/internal/node/postgres"
 	"github.com/hearth-sandbox/hearth/netns"
@@ -157,9 +158,17 @@ func (r *Report) examineFolder(dataDir string) {
 	r.add("programs in the data folder", "fail", noExec, move)
 	noDevices := unless(fs.Flags&unix.ST_NODEV == 0, dir+" is mounted nodev, and Firecracker's jail needs devices")
 	r.add("devices in the data folder", "warn", noDevices, move)
-	hasReflinks := fs.Type == unix.BTRFS_SUPER_MAGIC || fs.Type == unix.XFS_SUPER_MAGIC
-	noReflinks := unless(hasReflinks, "disks in "+dir+" are copied rather than shared")
-	r.add("reflinks", "warn", noReflinks, "put --data-dir on btrfs or XFS")
+	r.add("cloned disks", "warn", checkClones(dir), "apt-get install xfsprogs mount, or put --data-dir on btrfs or XFS")
+	const noFUSE = "there is no /dev/fuse, so gVisor has no volumes, and a start waits for whole images and snapshots"
+	r.add("FUSE", "warn", unless(unix.Access("/dev/fuse", unix.F_OK) == nil, noFUSE), "modprobe fuse")
+}
+
+func checkClones(dir string) error {
+	if err := clonefs.Check(dir); err != nil {
+		return fmt.Errorf("each snapshot, rollback and fork will copy a whole disk, "+
+			"which takes seconds for each GiB of files: %w", err)
+	}
+	return nil
 }
 
 // Print writes the report for people.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
+	"github.com/hearth-sandbox/hearth/internal/host/clonefs"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
@@ -53,6 +54,7 @@ func NewLauncher(t *testing.T, runtime vmm.Runtime) *instance.Launcher {
 		Gateway:   NewGateway(t),
 		Cgroup:    group,
 		Dir:       filepath.Join(dir, "sandboxes"),
+		Disks:     &clonefs.FS{Dir: filepath.Join(dir, "disks")},
 	}
 	t.Cleanup(func() {
 		_, err := l.Recover(nil)

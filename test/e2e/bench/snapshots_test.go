@@ -16,7 +16,7 @@ import (
 // TestBenchSnapshots measures a chain of 100 snapshots, between which little changes.
 func TestBenchSnapshots(t *testing.T) {
 	n := startBenchNode(t, "today", "hearth")
-	w := startWorkload(t, n)
+	w := startWorkload(t, n, 500)
 	w.step()
 	t.Logf("the first: %s", w.summary(0))
 	for len(w.snapshots) < 100 {
@@ -40,7 +40,7 @@ func TestBenchSnapshots(t *testing.T) {
 	benchFork(t, n)
 }
 
-// workload has 200 MiB of memory in use and 500 MiB of files.
+// workload has 200 MiB of memory in use.
 type workload struct {
 	Box
 	snapshots             []string
@@ -63,9 +63,9 @@ while True:
     memory[at << 20:at + 1 << 20] = os.urandom(1 << 20); at = (at + 1) % 200
     longest = 0; c.send(b"%d" % (seen * 1000)); c.close()'`
 
-func startWorkload(t *testing.T, n *Node) *workload {
+func startWorkload(t *testing.T, n *Node, filesMiB int) *workload {
 	w := &workload{Box: n.NewBox(t, client.CreateRequest{Size: client.Size{MemoryMiB: 1024}})}
-	w.Sh("for i in $(seq 500); do head -c 1M /dev/urandom > file-$i; done")
+	w.Sh(fmt.Sprintf("for i in $(seq %d); do head -c 1M /dev/urandom > file-$i; done", filesMiB))
 	w.Background(workloadServer)
 	w.Sh("until cat </dev/tcp/127.0.0.1/7000; do sleep 0.1; done")
 	return w

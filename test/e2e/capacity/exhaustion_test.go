@@ -31,13 +31,17 @@ func newSmallDisk(t *testing.T, mount, mkfs string) smallDisk {
 	return smallDisk{mount}
 }
 
-// leave has a foreign file take all but so many bytes of what any user may write.
-func (d smallDisk) leave(t *testing.T, bytes int64) {
-	var stat syscall.Statfs_t
-	require.NoError(t, syscall.Statfs(d.mount, &stat))
-	f := Must(os.CreateTemp(d.mount, "filler"))(t)
-	defer f.Close()
-	require.NoError(t, syscall.Fallocate(int(f.Fd()), 0, 0, int64(stat.Bavail)*stat.Bsize-bytes))
+// leave has foreign files take all but so many bytes of what the node counts as free.
+func (d smallDisk) leave(t *testing.T, n *Node, bytes int64) {
+	Eventually(t, "the disk is filled", func() bool {
+		outside := AvailableBytes(t, d.mount)
+		excess := outside + AvailableBytes(t, n.DisksDir(t)) - bytes
+		f := Must(os.CreateTemp(d.mount, "filler"))(t)
+		defer f.Close()
+		// The node gives up its headroom only as the disk fills, and has a reserve to take first.
+		return excess <= 0 || syscall.Fallocate(int(f.Fd()), 0, 0, min(excess, outside-bytes/4)) == nil &&
+			excess <= outside-bytes/4
+	})
 }
 
 // keepFull takes every block, those that only root may use too, and goes on taking whatever is freed until stop.
@@ -108,8 +112,8 @@ func TestAFullDiskDoesNotBlockItsCure(t *testing.T) {
 	isOpen := func() bool { return closedReason(t, n) == "" }
 
 	t.Log("a sandbox's writes close the host, and its deletion opens it")
-	disk.leave(t, 140<<20)
-	writer.Sh("dd if=/dev/zero of=data bs=1M count=60 conv=fsync")
+	disk.leave(t, n, 140<<20)
+	writer.Sh("dd if=/dev/zero of=data bs=1M count=50 conv=fsync")
 	Eventually(t, "the host has closed", func() bool { return !isOpen() })
 	assert.Contains(t, closedReason(t, n), "disk")
 	assert.Contains(t, n.RunCLI(t, "hosts"), "disk")
@@ -160,4 +164,6 @@ func TestAFullDiskDoesNotBlockItsCure(t *testing.T) {
 	n.RunCLI(t, "down", "--discard")
 	assert.Empty(t, n.Instances())
 	assert.NoDirExists(t, n.Dir+"/reserve")
+	assert.NoFileExists(t, n.Dir+"/disks.img")
+	assert.NoDirExists(t, n.DisksDir(t))
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,52 +17,11 @@ import (
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
-// joinedFleet is an API node, a bucket, and only hosts that join with one token.
-type joinedFleet struct {
-	t      *testing.T
-	api    *Node
-	token  string
-	bucket *Bucket
-}
-
-type joinedMember struct {
-	*Node
-	id string
-}
-
-func startJoinedFleet(t *testing.T) *joinedFleet {
-	f := &joinedFleet{t: t, bucket: StartBucket(t)}
-	f.api = NewNode("api", "api-"+ident.New(), "--database-url="+Shared.NewDatabase(t), "--pool-min=0", "--pool-max=0")
-	f.api.BeforeHosts = true
-	f.api.StartFor(t)
-	f.token = Must(f.api.CreateJoinToken(ctx, client.JoinTokenRequest{}))(t).Token
-	return f
-}
-
-func (f *joinedFleet) join(flags ...string) joinedMember {
-	host := NewJoinedHost("joined-"+ident.New(), f.token, f.api)
-	host.Args = append(host.Args, "--object-store", f.bucket.URL, "--object-store-region", BucketRegion)
-	host.Args = append(host.Args, flags...)
-	before := Must(f.api.Hosts(ctx))(f.t).Hosts
-	host.StartFor(f.t)
-	added := slices.DeleteFunc(Must(f.api.Hosts(ctx))(f.t).Hosts, func(h client.Host) bool {
-		return slices.ContainsFunc(before, func(old client.Host) bool { return old.ID == h.ID })
-	})
-	require.Len(f.t, added, 1)
-	return joinedMember{host, added[0].ID}
-}
-
-func (f *joinedFleet) drain(host joinedMember) *client.Drained {
-	return Must(f.api.Drain(ctx, host.id, true))(f.t)
-}
-
-func (f *joinedFleet) open(host joinedMember) { Must(f.api.Drain(ctx, host.id, false))(f.t) }
-
-func awaitRunningOn(b Box, host joinedMember) {
+func awaitRunningOn(b Box, host JoinedMember) {
 	b.T.Helper()
 	Eventually(b.T, "the sandbox arrives by itself", func() bool {
 		sb := Must(b.Node.Get(ctx, b.ID))(b.T)
-		return sb.State == "running" && sb.Host == host.id
+		return sb.State == "running" && sb.Host == host.ID
 	})
 }
 
@@ -84,39 +42,39 @@ func anotherProgram(t *testing.T) (another, installed string) {
 }
 
 func TestAKitRunsElsewhereOnlyFromItsRegistrationToItsRetirement(t *testing.T) {
-	f := startJoinedFleet(t)
+	f := StartJoinedFleet(t, Shared)
 	another, installed := anotherProgram(t)
-	first := f.join(another)
+	first := f.Join(another)
 	kit := filepath.Base(first.Artifacts("kits", "*")[0])
-	b := f.api.NewBox(t, client.CreateRequest{})
+	b := f.API.NewBox(t, client.CreateRequest{})
 	b.StartCounter()
 	b.Write("file", "kept")
 	saved := b.TakeSnapshot()
 	b.Suspend()
-	second := f.join()
-	f.drain(first)
+	second := f.Join()
+	f.Drain(first)
 
-	_, err := f.api.Resume(ctx, b.ID, client.ResumeRequest{})
+	_, err := f.API.Resume(ctx, b.ID, client.ResumeRequest{})
 	assert.Contains(t, Refused(t, "snapshot_unusable", err), "hearth kit register "+kit)
 	assert.Empty(t, second.Artifacts("kits", kit))
-	assert.Regexp(t, kit+` +unregistered +1 +2`, f.api.RunCLI(t, "kit", "ls"))
+	assert.Regexp(t, kit+` +unregistered +1 +2`, f.API.RunCLI(t, "kit", "ls"))
 	usual := filepath.Base(second.Artifacts("kits", "*")[0])
-	assert.Regexp(t, usual+` +registered +1 +0`, f.api.RunCLI(t, "kit", "ls"), "the API node has those programs")
-	f.api.RunCLI(t, "kit", "register", kit)
-	assert.Equal(t, second.id, b.Resume().Host)
+	assert.Regexp(t, usual+` +registered +1 +0`, f.API.RunCLI(t, "kit", "ls"), "the API node has those programs")
+	f.API.RunCLI(t, "kit", "register", kit)
+	assert.Equal(t, second.ID, b.Resume().Host)
 	assert.Equal(t, 2, b.Count())
 
-	f.api.RunCLI(t, "kit", "retire", kit)
-	_, err = f.api.Create(ctx, client.CreateRequest{Template: saved.ID})
+	f.API.RunCLI(t, "kit", "retire", kit)
+	_, err = f.API.Create(ctx, client.CreateRequest{Template: saved.ID})
 	assert.Contains(t, Refused(t, "snapshot_unusable", err), "retired")
-	_, err = f.api.Rollback(ctx, b.ID, saved.ID)
+	_, err = f.API.Rollback(ctx, b.ID, saved.ID)
 	assert.Contains(t, Refused(t, "snapshot_unusable", err), "retired")
-	booted := f.api.NewBox(t, client.CreateRequest{Template: saved.ID, Memory: new(false)})
+	booted := f.API.NewBox(t, client.CreateRequest{Template: saved.ID, Memory: new(false)})
 	assert.Equal(t, "kept", booted.Read("file"))
-	require.NoError(t, f.api.Delete(ctx, booted.ID))
+	require.NoError(t, f.API.Delete(ctx, booted.ID))
 
-	f.open(first)
-	assert.Contains(t, f.drain(second).Failed[b.ID], "keeps running", "the other host still boots the retired kit")
+	f.Open(first)
+	assert.Contains(t, f.Drain(second).Failed[b.ID], "keeps running", "the other host still boots the retired kit")
 	first.Stop(t, syscall.SIGTERM)
 	require.NoError(t, first.Launch(installed))
 	awaitRunningOn(b, first)
@@ -126,47 +84,47 @@ func TestAKitRunsElsewhereOnlyFromItsRegistrationToItsRetirement(t *testing.T) {
 }
 
 func TestADrainWaitsForRoomAndFinishesByItself(t *testing.T) {
-	f := startJoinedFleet(t)
-	first := f.join()
-	b := f.api.NewBox(t, client.CreateRequest{})
+	f := StartJoinedFleet(t, Shared)
+	first := f.Join()
+	b := f.API.NewBox(t, client.CreateRequest{})
 	b.StartCounter()
-	drained := f.drain(first)
+	drained := f.Drain(first)
 	require.Equal(t, "running", b.CurrentState())
 	assert.Contains(t, drained.Failed[b.ID], "keeps running")
 
-	second := f.join()
+	second := f.Join()
 	awaitRunningOn(b, second)
 	assert.Equal(t, 2, b.Count())
 
 	// Its host is shut down before there is room.
-	f.drain(second)
-	expiry := Must(f.api.Get(ctx, b.ID))(t).ExpiresAt
+	f.Drain(second)
+	expiry := Must(f.API.Get(ctx, b.ID))(t).ExpiresAt
 	second.RunCLI(t, "down")
 	require.Equal(t, "suspended", b.CurrentState())
-	f.open(first)
+	f.Open(first)
 	awaitRunningOn(b, first)
 	assert.Equal(t, 3, b.Count())
-	assert.WithinRange(t, Must(f.api.Get(ctx, b.ID))(t).ExpiresAt, expiry, expiry.Add(10*time.Minute))
+	assert.WithinRange(t, Must(f.API.Get(ctx, b.ID))(t).ExpiresAt, expiry, expiry.Add(10*time.Minute))
 
-	f.api.RunCLI(t, "host", "close", first.id)
+	f.API.RunCLI(t, "host", "close", first.ID)
 	assert.Equal(t, "running", b.CurrentState())
-	_, err := f.api.Create(ctx, client.CreateRequest{})
+	_, err := f.API.Create(ctx, client.CreateRequest{})
 	Refused(t, "no_capacity", err)
 
-	_, offer, code := Capture(t, f.api.CLI("host", "revoke", second.id))
+	_, offer, code := Capture(t, f.API.CLI("host", "revoke", second.ID))
 	require.Zero(t, code, offer)
-	assert.Contains(t, offer, first.id)
-	f.api.RunCLI(t, "host", "revoke", "--same-token", second.id)
+	assert.Contains(t, offer, first.ID)
+	f.API.RunCLI(t, "host", "revoke", "--same-token", second.ID)
 	Eventually(t, "the host with the same token has exited", first.HasExited)
 }
 
 func TestAJoinedHostSignsWithAnIntermediateOfADay(t *testing.T) {
-	f := startJoinedFleet(t)
-	host := f.join()
-	b := f.api.NewBox(t, client.CreateRequest{Network: new(Allowing("good.cdn.test"))})
+	f := StartJoinedFleet(t, Shared)
+	host := f.Join()
+	b := f.API.NewBox(t, client.CreateRequest{Network: new(Allowing("good.cdn.test"))})
 	shown := b.Curl("-v https://bad.cdn.test 2>&1")
 	assert.Contains(t, shown, "Hearth refused")
-	assert.Contains(t, shown, "issuer: CN=Hearth gateway on "+host.id)
+	assert.Contains(t, shown, "issuer: CN=Hearth gateway on "+host.ID)
 	_, expiry, _ := strings.Cut(shown, "expire date: ")
 	expiry, _, _ = strings.Cut(expiry, " GMT")
 	expires := Must(time.Parse("Jan _2 15:04:05 2006", expiry))(t)

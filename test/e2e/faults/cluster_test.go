@@ -36,6 +36,8 @@ func startFaultCluster(t *testing.T) *faultCluster {
 	c.host = NewNode("up", "faults-disk/faults-up", flags...)
 	c.host.Args = append(c.host.Args, "--object-store", c.bucket.URL, "--object-store-region", BucketRegion)
 	c.host.Args = append(c.host.Args, fmt.Sprint("--host-memory-mib=", faultHostMiB))
+	// The host keeps nothing that it can get again, so that starts load from the object store.
+	c.host.Args = append(c.host.Args, "--image-cache-mib=1")
 	c.host.Program = ProgramWithFailpoints(t)
 	c.host.StartFor(t)
 	c.api = NewNode("api", "faults-api", flags...)

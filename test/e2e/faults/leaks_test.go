@@ -138,7 +138,13 @@ func (c *checker) strayMachineParts() []string {
 	if free := Unowned("the network namespace", NamesIn(runDir+"/slots"), slots); len(free) > spareSlots+len(spares) {
 		strays = append(strays, free...)
 	}
-	ownedPaths := []string{runDir + "/postgres/", runDir + "/slots/"}
+	strays = append(strays, Unowned("the disk", NamesIn(runDir+"/disks/machines"), owners)...)
+	for _, name := range NamesIn(runDir + "/disks/saved") {
+		if of, _, _ := strings.Cut(name, "@"); len(c.host.Artifacts("snapshots", of)) == 0 {
+			strays = append(strays, "the saved disk "+name)
+		}
+	}
+	ownedPaths := []string{runDir + "/postgres/", runDir + "/slots/", runDir + "/disks/", runDir + "/loading/files/"}
 	for _, name := range owners {
 		ownedPaths = append(ownedPaths, filepath.Join(dir, name)+"/", filepath.Join(runDir, "vmm", name)+"/")
 	}
@@ -184,7 +190,7 @@ func (c *checker) strayMounts(roots, owned []string) (strays []string) {
 	}
 	loops, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
 	for _, loop := range loops {
-		if file, _ := os.ReadFile(loop); isBelow(string(file), roots) {
+		if file, _ := os.ReadFile(loop); isBelow(string(file), roots) && string(file) != c.host.Dir+"/disks.img\n" {
 			strays = append(strays, "the loop device of "+string(file))
 		}
 	}

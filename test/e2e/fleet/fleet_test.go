@@ -114,7 +114,7 @@ func startFleet(t *testing.T) *fleet {
 	dns := Must(testnet.StartResolver(bridgeIP + ":0"))(t)
 	t.Cleanup(dns.Close)
 	dns.Set("*.cdn.test", "A", CDNIP)
-	// SeaweedFS and the hosts read the same pair.
+	// SeaweedFS and the nodes that have the database read the same pair.
 	t.Setenv("AWS_ACCESS_KEY_ID", ident.New())
 	t.Setenv("AWS_SECRET_ACCESS_KEY", ident.New())
 	f.startS3()
@@ -134,14 +134,19 @@ func startFleet(t *testing.T) *fleet {
 		n := f.newMember(role, fmt.Sprint("fleet", i), database)
 		n.Args = append(n.Args, "--listen", ip+":7070")
 		n.URL, n.Enter = "http://"+ip+":7070", []string{"nsenter", "--net=/run/netns/" + name}
+		if slices.Contains(n.Args, database) {
+			n.Args = append(n.Args, "--object-store", objectStore, "--object-store-region=us-east-1")
+		} else {
+			n.Enter = append(n.Enter, "env", "AWS_ACCESS_KEY_ID=wrong", "AWS_SECRET_ACCESS_KEY=wrong")
+		}
 		if role == "api" {
 			n.Args = append(n.Args, "--admin-key", key, "--host-timeout", f.hostTimeout.String(),
 				"--pool-min=1", "--pool-max=1")
 			n.BeforeHosts = true
 			f.apis = append(f.apis, n)
 		} else {
-			n.Args = append(n.Args, "--peer-listen", ip+":7071", "--object-store", objectStore,
-				"--object-store-region=us-east-1", "--volume-dir", dir+"/volumes", "--egress-resolver", dns.Address)
+			n.Args = append(n.Args, "--peer-listen", ip+":7071", "--volume-dir", dir+"/volumes",
+				"--egress-resolver", dns.Address)
 			f.hosts = append(f.hosts, n)
 		}
 		n.StartFor(t)

@@ -276,9 +276,8 @@ func TestOnBtrfsClonesShareBlocksAndAFullDiskLosesNothing(t *testing.T) {
 	b.Sh("head -c 16M /dev/urandom > data; sync")
 	b.Suspend()
 	b.Resume()
-	if Runtime == "firecracker" { // gVisor keeps a guest's disk inside its checkpoint, so it has none to clone
-		assert.Contains(t, host(`filefrag -v "$2"/node/sandboxes/*-2/firecracker/vm/root/disk.ext4`), "shared")
-	}
+	assert.Contains(t, host(`filefrag -v "$2"/node/disks/machines/*-2/disk`), "shared")
+	assert.NoFileExists(t, n.Dir+"/disks.img")
 	require.NoError(t, sparse.Clone(n.Artifacts("images", "*/root.erofs")[0], mount+"/clone", 0o600))
 	assert.Contains(t, host(`filefrag -v "$2/clone"`), "shared")
 

@@ -2,7 +2,9 @@ package firecracker
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,19 +15,15 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
-	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
 
 // diskDrive is the id of the guest's writable disk. The images of its root follow.
 const diskDrive = "drive0"
 
-// makeDisk writes a new disk, or a copy of a snapshot's. The guest grows that one's file system.
-func makeDisk(ctx context.Context, path string, cfg vmm.Config) error {
-	size := int64(cfg.DiskMiB) << 20
-	if cfg.Disk != "" {
-		if err := sparse.Clone(filepath.Join(cfg.Disk, diskFile), path, 0o600); err != nil {
-			return err
-		}
+// makeDisk writes a new disk, or gives a snapshot's its size. The guest grows that one's file system.
+func makeDisk(ctx context.Context, cfg vmm.Config) error {
+	path, size := cfg.DiskFile, int64(cfg.DiskMiB)<<20
+	if cfg.SavedDisk != "" {
 		return os.Truncate(path, size)
 	}
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
@@ -94,16 +92,33 @@ func (m *machine) CaptureDisk(ctx context.Context, _ string) ([]vmm.PagedFile, e
 	if err := m.Pause(ctx); err != nil {
 		return nil, err
 	}
-	disk, err := m.pinDisk()
+	disk, err := m.liveDisk()
 	return []vmm.PagedFile{disk}, err
 }
 
-// pinDisk links the disk out of the jail and checks it, since the VMM owns that folder.
-func (m *machine) pinDisk() (vmm.PagedFile, error) {
-	disk := vmm.PagedFile{Name: diskFile, Path: filepath.Join(m.cfg.Dir, diskFile), Live: true}
+func (m *machine) liveDisk() (vmm.PagedFile, error) {
+	disk := vmm.PagedFile{Name: diskFile, Path: m.cfg.DiskFile, Live: true}
+	if _, err := os.Stat(disk.Path); !errors.Is(err, fs.ErrNotExist) {
+		return disk, err
+	}
+	// An earlier release put it into the jail. It is linked out and checked, since the VMM owns that folder.
+	disk.Path = filepath.Join(m.cfg.Dir, diskFile)
 	_ = os.Remove(disk.Path)
 	if err := os.Link(filepath.Join(jailRoot(m.cfg), diskFile), disk.Path); err != nil {
 		return disk, err
 	}
 	return disk, requireRegular(disk.Path)
+}
+
+// UseDiskFile has the VMM open its drive's path again, where the file itself now is.
+func (m *machine) UseDiskFile(ctx context.Context) error {
+	if err := m.mountInJail(m.cfg.DiskFile, diskFile); err != nil {
+		return err
+	}
+	params := ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(diskDrive)
+	params.Body = &models.PartialDrive{DriveID: new(diskDrive), PathOnHost: diskFile}
+	if _, err := m.api.PatchGuestDriveByID(params); err != nil {
+		return m.explain("change the disk's file", err)
+	}
+	return nil
 }

@@ -3,6 +3,7 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -15,7 +16,6 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
-	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 	"github.com/hearth-sandbox/hearth/netns"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -68,6 +68,12 @@ func (*Runtime) Limits(s apitype.Shape) cgroup.Limits {
 // PagedFiles implements vmm.Runtime.
 func (*Runtime) PagedFiles() []string { return []string{memoryFile, diskFile} }
 
+// DiskName implements vmm.Runtime.
+func (*Runtime) DiskName() string { return diskFile }
+
+// LoadsOwnDisk implements vmm.Runtime.
+func (*Runtime) LoadsOwnDisk() bool { return false }
+
 // MemoryFiles implements vmm.Runtime.
 func (*Runtime) MemoryFiles() []string { return []string{memoryFile, stateFile} }
 
@@ -95,7 +101,10 @@ func (r *Runtime) Boot(ctx context.Context, cfg vmm.Config) (vmm.Machine, error)
 		snapshot.KernelFile: cfg.Kit + "/" + snapshot.KernelFile,
 		snapshot.InitrdFile: cfg.Kit + "/" + snapshot.InitrdFile,
 	}
-	m, err := r.prepareJail(ctx, cfg, shared, func(path string) error { return makeDisk(ctx, path, cfg) })
+	if err := makeDisk(ctx, cfg); err != nil {
+		return nil, err
+	}
+	m, err := r.prepareJail(ctx, cfg, shared)
 	if err != nil {
 		return nil, err
 	}
@@ -155,9 +164,11 @@ func (m *machine) configure(ctx context.Context, cpu CPUTemplate) error {
 
 // Restore implements vmm.Runtime. Memory is mapped privately from the snapshot's file, which all clones share.
 func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) (vmm.Machine, error) {
-	shared := map[string]string{memoryFile: snapshot + "/" + memoryFile, stateFile: snapshot + "/" + stateFile}
-	cloneDisk := func(path string) error { return sparse.Clone(snapshot+"/"+diskFile, path, 0o600) }
-	m, err := r.prepareJail(ctx, cfg, shared, cloneDisk)
+	shared := map[string]string{
+		memoryFile: cmp.Or(cfg.Loading[memoryFile], snapshot+"/"+memoryFile),
+		stateFile:  snapshot + "/" + stateFile,
+	}
+	m, err := r.prepareJail(ctx, cfg, shared)
 	if err != nil {
 		return nil, err
 	}

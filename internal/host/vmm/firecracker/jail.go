@@ -1,7 +1,9 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
-	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
+	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 )
 
 const (
@@ -33,9 +35,7 @@ func jailUID(cfg vmm.Config) (int, error) {
 }
 
 // prepareJail puts a guest's files into the jail of a running VMM, which it starts unless one was started ahead.
-func (r *Runtime) prepareJail(
-	ctx context.Context, cfg vmm.Config, shared map[string]string, makeDisk func(path string) error,
-) (_ *machine, err error) {
+func (r *Runtime) prepareJail(ctx context.Context, cfg vmm.Config, shared map[string]string) (_ *machine, err error) {
 	root, err := r.arrangeRoot(cfg)
 	if err != nil {
 		return nil, err
@@ -52,29 +52,62 @@ func (r *Runtime) prepareJail(
 	}
 	m.cfg = cfg
 	m.root = root
-	if err := fillJail(cfg, shared, makeDisk); err != nil {
+	if err := m.fillJail(shared); err != nil {
 		m.Close()
 		return nil, err
 	}
 	return m, nil
 }
 
-func fillJail(cfg vmm.Config, shared map[string]string, makeDisk func(path string) error) error {
-	uid, err := jailUID(cfg)
+func (m *machine) fillJail(shared map[string]string) error {
+	uid, err := jailUID(m.cfg)
 	if err != nil {
 		return err
 	}
-	root := jailRoot(cfg)
 	for name, source := range shared {
-		if err := sparse.Share(source, filepath.Join(root, name)); err != nil {
+		if err := m.putInJail(source, name); err != nil {
 			return err
 		}
 	}
-	disk := filepath.Join(root, diskFile)
-	if err := makeDisk(disk); err != nil {
+	if err := os.Lchown(m.cfg.DiskFile, uid, uid); err != nil {
 		return err
 	}
-	return os.Lchown(disk, uid, uid)
+	return m.mountAtNewFile(cmp.Or(m.cfg.Loading[diskFile], m.cfg.DiskFile), diskFile)
+}
+
+// putInJail lets all VMMs share the file's page cache.
+func (m *machine) putInJail(source, name string) error {
+	err := os.Link(source, filepath.Join(jailRoot(m.cfg), name))
+	if errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EMLINK) {
+		return m.mountAtNewFile(source, name)
+	}
+	return err
+}
+
+func (m *machine) mountAtNewFile(source, name string) error {
+	if err := unix.Mknod(filepath.Join(jailRoot(m.cfg), name), unix.S_IFREG, 0); err != nil {
+		return fmt.Errorf("make %s in the jail: %w", name, err)
+	}
+	return m.mountInJail(source, name)
+}
+
+// mountInJail shows the VMM a file of another file system. The mount is in the VMM's own namespace, and ends with it.
+func (m *machine) mountInJail(source, name string) error {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return &os.PathError{Op: "open_tree", Path: source, Err: err}
+	}
+	defer unix.Close(tree)
+	return osthread.Run(func() error {
+		if err := m.EnterMounts(); err != nil {
+			return fmt.Errorf("enter the jail: %w", err)
+		}
+		if err := unix.MoveMount(tree, "", unix.AT_FDCWD, "/"+name, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return os.NewSyscallError("move_mount", err)
+		}
+		// Or a second mount at this name would cover the source on the host too.
+		return os.NewSyscallError("mount", unix.Mount("", "/"+name, "", unix.MS_PRIVATE, ""))
+	})
 }
 
 // startJail starts a VMM in an empty chroot, and waits for its API.

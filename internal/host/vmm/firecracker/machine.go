@@ -136,7 +136,7 @@ func (m *machine) Capture(ctx context.Context, dir string, onlyChanges bool) ([]
 	if err := m.writeMemory(ctx, dir, onlyChanges); err != nil {
 		return nil, err
 	}
-	disk, err := m.pinDisk()
+	disk, err := m.liveDisk()
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,8 @@ const (
 	pagesFile     = "pages.img"
 	pagesMetaFile = "pages_meta.img"
 	diskManifest  = "fscheckpoint.pb"
+	// diskFile is the disk's own file. Under a kit without the clonedDiskPatch, the disk is in a pagesFile instead.
+	diskFile = "disk.img"
 	// indexFile is a tar of the disk's names and attributes. It takes about 1.5 KiB for each file, mostly zeros.
 	indexFile = "multitar.img"
 	// apart is the prefix of the disk's files in a snapshot that also has memory.
@@ -34,22 +36,35 @@ var sentryRefusal = regexp.MustCompile(`checkpointing container "` + container +
 // PagedFiles implements vmm.Runtime.
 func (*Runtime) PagedFiles() []string { return []string{pagesFile} }
 
+// DiskName implements vmm.Runtime.
+func (*Runtime) DiskName() string { return diskFile }
+
+// LoadsOwnDisk implements vmm.Runtime. The sentry maps its disk, and so could never change to another file.
+func (*Runtime) LoadsOwnDisk() bool { return true }
+
+func (*machine) UseDiskFile(context.Context) error { return errors.ErrUnsupported }
+
 // MemoryFiles implements vmm.Runtime.
 func (*Runtime) MemoryFiles() []string { return []string{stateFile, pagesFile, pagesMetaFile} }
 
 // IsApart implements vmm.Splitter.
 func (*Runtime) IsApart(files map[string]string) bool { return files[apart+diskManifest] != "" }
 
-func pagedFiles(dir string, names ...string) (files []vmm.PagedFile) {
-	for _, name := range names {
-		files = append(files, vmm.PagedFile{Name: name, Path: filepath.Join(dir, name)})
+func pagedFile(dir, name string) vmm.PagedFile {
+	return vmm.PagedFile{Name: name, Path: filepath.Join(dir, name)}
+}
+
+// capturedDisk takes the name of the file in dir that gVisor itself would write the disk's pages to.
+func (m *machine) capturedDisk(dir, name string) vmm.PagedFile {
+	if hasPatch(m.cfg.Kit, clonedDiskPatch) {
+		return vmm.PagedFile{Name: diskFile, Path: m.cfg.DiskFile, Live: true}
 	}
-	return files
+	return pagedFile(dir, name)
 }
 
 // Capture always writes everything, and a page's place in the file may differ from one time to the next.
 func (m *machine) Capture(ctx context.Context, dir string, _ bool) ([]vmm.PagedFile, error) {
-	return pagedFiles(dir, pagesFile), m.checkpoint(ctx, dir)
+	return []vmm.PagedFile{pagedFile(dir, pagesFile)}, m.checkpoint(ctx, dir)
 }
 
 // CaptureApart implements vmm.Splitter.
@@ -59,7 +74,11 @@ func (*Runtime) CaptureApart(ctx context.Context, of vmm.Machine, dir string) ([
 		return nil, fmt.Errorf("%w, because its gVisor cannot restore a deleted file that is open on a volume",
 			vmm.ErrUnsavable)
 	}
-	return pagedFiles(dir, pagesFile, apart+pagesFile), m.checkpoint(ctx, dir, "--fs-checkpoint-paths=all-tmpfs")
+	if err := m.Pause(ctx); err != nil {
+		return nil, err
+	}
+	files := []vmm.PagedFile{pagedFile(dir, pagesFile), m.capturedDisk(dir, apart+pagesFile)}
+	return files, m.checkpoint(ctx, dir, "--fs-checkpoint-paths=all-tmpfs")
 }
 
 func (m *machine) checkpoint(ctx context.Context, dir string, flags ...string) error {
@@ -76,8 +95,11 @@ func (m *machine) checkpoint(ctx context.Context, dir string, flags ...string) e
 }
 
 func (m *machine) CaptureDisk(ctx context.Context, dir string) ([]vmm.PagedFile, error) {
+	if err := m.Pause(ctx); err != nil {
+		return nil, err
+	}
 	err := m.control(ctx, "fscheckpoint", "--leave-running", "--path=all-tmpfs", "--image-path="+dir)
-	return pagedFiles(dir, pagesFile), err
+	return []vmm.PagedFile{m.capturedDisk(dir, pagesFile)}, err
 }
 
 // SavesContainers implements vmm.ContainerSaver.
@@ -131,9 +153,12 @@ func findIndex(dir, suffix string) string {
 
 // bootFromDisk gives runsc a folder with the disk's files, in which the index is whole again.
 func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
-	saved := findIndex(cfg.Disk, compressed)
+	if hasSavedFile(cfg) && !hasPatch(cfg.Kit, clonedDiskPatch) {
+		return nil, errors.New("this disk was saved by Hearth's own gVisor, and a stock one cannot open it")
+	}
+	saved := findIndex(cfg.SavedDisk, compressed)
 	if saved == "" { // it has just been captured, or by an earlier release
-		return r.start(ctx, cfg, origin{SavedDisk: cfg.Disk})
+		return r.start(ctx, cfg, origin{SavedDisk: cfg.SavedDisk})
 	}
 	dir := cfg.Dir + "/saved-disk"
 	if err := os.Mkdir(dir, 0o700); err != nil {
@@ -156,6 +181,12 @@ func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine
 		return nil, fmt.Errorf("decompress the disk's index: %w", err)
 	}
 	return r.start(ctx, cfg, origin{SavedDisk: dir})
+}
+
+// hasSavedFile reports whether a start has been given a snapshot's diskFile.
+func hasSavedFile(cfg vmm.Config) bool {
+	_, err := os.Stat(cfg.DiskFile)
+	return err == nil || cfg.Loading[diskFile] != ""
 }
 
 func decompress(to io.Writer, path string) error {

@@ -22,6 +22,8 @@ const (
 	patchesFile = "gvisor-bin/hearth-patches"
 	// lateRootPatch lets a sandbox be started before its root is known, and with no gofer.
 	lateRootPatch = "late-root.patch"
+	// clonedDiskPatch leaves the disk's pages out of a checkpoint.
+	clonedDiskPatch = "cloned-disk.patch"
 )
 
 // Check says why runsc cannot be used, if it cannot.
@@ -94,6 +96,6 @@ func writeAgentImage(kit string) error {
 		return err
 	}
 	files := map[string]*erofs.Node{agentFile: {Mode: syscall.S_IFREG | 0o555, Data: data}}
-	_, err = w.Finish(&erofs.Node{Mode: syscall.S_IFDIR | 0o555, Children: files})
+	err = w.Finish(&erofs.Node{Mode: syscall.S_IFDIR | 0o555, Children: files})
 	return errors.Join(err, image.Close())
 }

@@ -14,8 +14,10 @@ import (
 // order is what `runsc prestart`, in tools/gvisor, waits for.
 type order struct {
 	origin
-	Bundle, PIDFile string
-	MemoryBytes     uint64
+	Bundle, PIDFile, DiskFile string
+	// LoadingDisk, if set, is what the sentry fills the DiskFile from.
+	LoadingDisk string
+	MemoryBytes uint64
 }
 
 // prestarted is a runsc whose sentry has no root yet, and has run nothing.
@@ -111,7 +113,10 @@ func (m *machine) startByOrder(ctx context.Context, from origin) (err error) {
 	if err := writeBundle(spec, cfg); err != nil {
 		return err
 	}
-	o := order{origin: from, Bundle: cfg.Dir, PIDFile: pidFile(cfg), MemoryBytes: uint64(cfg.MemoryMiB) << 20}
+	o := order{
+		origin: from, Bundle: cfg.Dir, PIDFile: pidFile(cfg), MemoryBytes: uint64(cfg.MemoryMiB) << 20,
+		DiskFile: cfg.DiskFile, LoadingDisk: cfg.Loading[diskFile],
+	}
 	_ = json.NewEncoder(p.orders).Encode(o) // if runsc has gone, its log says why
 	return p.wait(ctx)
 }

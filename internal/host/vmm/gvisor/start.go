@@ -21,7 +21,7 @@ type origin struct {
 
 // Boot implements vmm.Runtime.
 func (r *Runtime) Boot(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
-	if cfg.Disk != "" {
+	if cfg.SavedDisk != "" {
 		return r.bootFromDisk(ctx, cfg)
 	}
 	return r.start(ctx, cfg, origin{})

@@ -26,11 +26,13 @@ var prestart = &command{
 
 // order has the fields of the type of that name in internal/host/vmm/gvisor.
 type order struct {
-	Bundle, PIDFile string
-	MemoryBytes     uint64
+	Bundle, PIDFile, DiskFile string
+	MemoryBytes               uint64
 	// Checkpoint is empty for a boot.
 	Checkpoint string
 	SavedDisk  string
+	// LoadingDisk, if set, takes the place of the SavedDisk's pages.
+	LoadingDisk string
 }
 
 func runPrestart(conf *config.Config, args []string) error {
@@ -82,7 +84,8 @@ func (o order) carryOut(conf *config.Config, c *container.Container) error {
 	if o.Checkpoint != "" && sandbox.HasFSCheckpointManifest(o.Checkpoint) {
 		o.SavedDisk = o.Checkpoint
 	}
-	if err := c.SetRoot(conf, o.Bundle, o.SavedDisk, o.MemoryBytes); err != nil {
+	disk := sandbox.Disk{File: o.DiskFile, Saved: o.SavedDisk, Pages: o.LoadingDisk}
+	if err := c.SetRoot(conf, o.Bundle, disk, o.MemoryBytes); err != nil {
 		return fmt.Errorf("set the root: %w", err)
 	}
 	if err := os.WriteFile(o.PIDFile, []byte(strconv.Itoa(c.SandboxPid())), 0o644); err != nil {

@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"bytes"
+	"crypto/md5"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hearth-sandbox/hearth/client"
+	. "github.com/hearth-sandbox/hearth/test/harness"
+)
+
+// markedContent does not compress, so its mark can be found in the object store's replies. No start reads as far.
+func markedContent(seed byte) (content, mark []byte) {
+	content = make([]byte, 10<<20)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(content)
+	return content, content[8<<20+1000:][:32]
+}
+
+func TestASandboxStartsBeforeItsHostHasItsFiles(t *testing.T) {
+	f := StartJoinedFleet(t, Shared)
+	first := f.Join()
+	inImage, imageMark := markedContent(1)
+	onDisk, diskMark := markedContent(2)
+	image := Image(t, v1.Config{}, Busybox(t), []TarEntry{TarFile("in-image", string(inImage), 0o644)})
+	source := f.API.FromImage(t, StartRegistry(t).Push(t, "marked", image))
+	source.Write("/on-disk", string(onDisk))
+	saved := source.DiskSnapshot()
+	require.NoError(t, f.API.Delete(ctx, source.ID))
+	f.Drain(first)
+	second := f.Join()
+	start := func() Box { return f.API.NewBox(t, client.CreateRequest{Template: saved.ID}) }
+	markIn := func(body []byte) int { return max(bytes.Index(body, imageMark), bytes.Index(body, diskMark)) }
+
+	t.Log("a damaged chunk fails a read")
+	f.Bucket.Tamper(func(_ *http.Request, body []byte) bool {
+		if at := markIn(body); at >= 0 {
+			body[at]++
+		}
+		return true
+	})
+	b := start()
+	for _, file := range []string{"/in-image", "/on-disk"} {
+		result := b.Run(client.CommandRequest{Shell: "busybox md5sum " + file})
+		assert.Empty(t, result.Stdout, file)
+		assert.NotZero(t, *result.ExitCode, file)
+	}
+	assert.Contains(t, second.LogText(), "does not match its hash")
+	require.NoError(t, f.API.Delete(ctx, b.ID))
+
+	t.Log("a read waits out an outage and a crash of the daemon")
+	mend := f.Bucket.Tamper(func(_ *http.Request, body []byte) bool { return markIn(body) < 0 })
+	b, doomed := start(), start()
+	b.Sh("busybox dd if=/dev/zero of=/on-disk bs=1000 seek=1 count=1 conv=notrunc,fsync")
+	clear(onDisk[1000:2000])
+	readers := []string{b.Background("busybox md5sum /in-image"), b.Background("busybox md5sum /on-disk")}
+	doomed.Background("cat /in-image > /dev/null & cat /on-disk > /dev/null")
+	Refused(t, "unavailable", ErrorOf(f.API.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{})))
+	assert.Positive(t, second.LoadingBytes(t))
+	require.NoError(t, f.API.Delete(ctx, doomed.ID))
+	Eventually(t, "a machine that is waiting can end", func() bool { return len(second.Instances()) == 1 })
+	require.NoError(t, f.API.DeleteSnapshot(ctx, saved.ID))
+	second.Stop(t, syscall.SIGKILL)
+	mend()
+	time.Sleep(time.Second)
+	require.NoError(t, second.Launch())
+	for i, content := range [][]byte{inImage, onDisk} {
+		stream := Must(f.API.Attach(ctx, b.ID, readers[i], nil))(t)
+		assert.Equal(t, fmt.Sprintf("%x", md5.Sum(content)), strings.Fields(ReadUntil(t, stream, "\n"))[0])
+		stream.Close()
+	}
+
+	t.Log("the rest is filled in, and the sandbox can be a parent")
+	Eventually(t, "all is loaded", func() bool { return second.LoadingBytes(t) == 0 })
+	clone := f.API.NewBox(t, client.CreateRequest{Template: b.TakeSnapshot().ID})
+	assert.Equal(t, fmt.Sprintf("%x  /on-disk", md5.Sum(onDisk)), clone.Sh("busybox md5sum /on-disk"))
+}
+
+func TestAResumeOnAnotherHostLoadsOnDemand(t *testing.T) {
+	f := StartJoinedFleet(t, Shared)
+	first := f.Join()
+	b := f.API.FromImage(t, StartRegistry(t).Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
+	b.Sh("busybox dd if=/dev/urandom of=/data bs=1M count=24; busybox dd if=/dev/urandom of=/dev/shm/data bs=1M count=8")
+	const checksums = "busybox md5sum /data /dev/shm/data"
+	want := b.Sh(checksums)
+	b.Suspend()
+	f.Drain(first)
+	second := f.Join()
+	f.Bucket.Limit(Scaled(8, 1))
+	require.Equal(t, second.ID, b.Resume().Host)
+	assert.Positive(t, second.LoadingBytes(t))
+	b.Sh("echo new > /new")
+	f.Bucket.Limit(1000)
+	assert.Equal(t, want, b.Sh(checksums))
+
+	saved := b.TakeSnapshot()
+	assert.Less(t, saved.StoredBytes, int64(16<<20), "it shares the pages that it has loaded")
+	b.Sh("rm /new /data")
+	b.RollBack(saved)
+	assert.Equal(t, want+"\nnew", b.Sh(checksums+"; cat /new"))
+}

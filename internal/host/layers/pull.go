@@ -271,7 +271,7 @@ func (s *Store) fetch(ctx context.Context, layerName string) *stored {
 }
 
 func (r *repository) download(ctx context.Context, l v1.Layer, say func(string)) (*stored, error) {
-	reported, err := partial.CompressedToLayer(reportingLayer{l, say})
+	reported, err := partial.CompressedToLayer(aheadLayer{reportingLayer{l, say}})
 	if err != nil {
 		return nil, err
 	}

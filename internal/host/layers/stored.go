@@ -53,7 +53,8 @@ func (s *Store) convert(ctx context.Context, lower *View, archive io.Reader) (*s
 		return nil, err
 	}
 	defer file.Close()
-	c := newConverter(erofs.NewWriter(file), lower)
+	indexer := chunks.NewWriter(file)
+	c := newConverter(erofs.NewWriter(indexer), lower)
 	c.admit = func() error { return s.admit(ctx) }
 	if err := c.read(archive); err != nil {
 		return nil, err
@@ -62,7 +63,7 @@ func (s *Store) convert(ctx context.Context, lower *View, archive io.Reader) (*s
 	if err := writeImage(c.out, result); err != nil {
 		return nil, err
 	}
-	index, err := chunks.IndexOf(file.Name())
+	index, err := indexer.Index()
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,9 @@ import (
 // Size is that of every chunk but a file's last.
 const Size = 256 << 10
 
+// batchChunks is how many are hashed by one goroutine.
+const batchChunks = 32
+
 const magic = "chunks1\n"
 
 // Hash is a chunk's SHA-256. A chunk of zeros has the zero Hash, and is not stored.
@@ -88,10 +91,9 @@ func IndexOf(path string) (*Index, error) {
 }
 
 func (x *Index) hash(from io.ReaderAt, chunks []int) error {
-	const batch = 32
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for some := range slices.Chunk(chunks, batch) {
+	for some := range slices.Chunk(chunks, batchChunks) {
 		group.Go(func() error {
 			buffer := make([]byte, Size)
 			for _, chunk := range some {

@@ -90,3 +90,25 @@ func FuzzParse(f *testing.F) {
 		require.LessOrEqual(t, index.FileSize, int64(len(index.Hashes))*Size)
 	})
 }
+
+func TestAFileThatIsIndexedWhileItIsWrittenGetsTheSameIndex(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	f, err := os.Create(filepath.Join(t.TempDir(), "file"))
+	require.NoError(t, err)
+	defer f.Close()
+	w := NewWriter(f)
+	for end := int64(4096); end < 3*batchChunks*Size; {
+		at := end
+		if random.IntN(8) == 0 {
+			at = random.Int64N(end + 2*Size)
+		}
+		n, err := w.WriteAt(bytes.Repeat([]byte{byte(random.IntN(4))}, 1+random.IntN(2*Size)), at)
+		require.NoError(t, err)
+		end = max(end, at+int64(n))
+	}
+	got, err := w.Index()
+	require.NoError(t, err)
+	want, err := IndexOf(f.Name())
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+}

@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"os"
 )
 
 // BlockSize is the unit of an image's size.
@@ -58,7 +57,7 @@ type featuresTail struct {
 
 // Writer lays an image out as a superblock, the files' data, large folders, and the inodes.
 type Writer struct {
-	file   *os.File
+	file   io.WriterAt
 	out    *bufio.Writer
 	blocks uint32
 	chunk  []byte
@@ -67,7 +66,7 @@ type Writer struct {
 }
 
 // NewWriter starts an image in an empty file.
-func NewWriter(file *os.File) *Writer {
+func NewWriter(file io.WriterAt) *Writer {
 	w := &Writer{file: file, blocks: 1}
 	w.out = bufio.NewWriterSize(io.NewOffsetWriter(file, BlockSize), 256<<10)
 	return w

@@ -4,11 +4,9 @@ package bench
 
 import (
 	"archive/tar"
-	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
-	"strings"
+	"path"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -35,29 +33,19 @@ func TestBenchLoading(t *testing.T) {
 	t.Run("second host", func(t *testing.T) { benchSecondHost(t, n, large) })
 }
 
-// largeImage has about 1 GiB in three layers, and 430 MiB compressed: Debian, a browser, and weights that do not compress.
+// largeImage has 1 GiB of real files in two layers: Debian, and as much of a browser's root as fits.
 func largeImage(t *testing.T, debian []TarEntry) v1.Image {
-	var browser, weights []TarEntry
 	f := Must(os.Open(Fixture("chromium.tar")))(t)
 	defer f.Close()
-	for r := tar.NewReader(f); ; {
-		h, err := r.Next()
-		if err == io.EOF {
-			break
-		}
-		require.NoError(t, err)
+	var browser []TarEntry
+	for r, mib := tar.NewReader(f), contentMiB(debian); mib < 1024; {
+		h := Must(r.Next())(t)
 		if h.Typeflag == tar.TypeReg {
-			browser = append(browser, TarFile("opt/browser/"+strings.TrimPrefix(h.Name, "./"), string(Must(io.ReadAll(r))(t)), 0o644))
+			browser = append(browser, TarFile(path.Join("opt", h.Name), string(Must(io.ReadAll(r))(t)), 0o644))
+			mib += float64(h.Size) / (1 << 20)
 		}
 	}
-	random := rand.NewChaCha8([32]byte{})
-	for i := range 80 {
-		data := make([]byte, 1<<20)
-		_, _ = random.Read(data)
-		weights = append(weights, TarFile(fmt.Sprint("opt/weights/", i), string(data), 0o644))
-	}
-	t.Logf("the image has %.0f MiB of files", contentMiB(debian)+contentMiB(browser)+contentMiB(weights))
-	return Image(t, v1.Config{User: "user"}, debian, browser, weights)
+	return Image(t, v1.Config{User: "user"}, debian, browser)
 }
 
 func benchFirstPull(t *testing.T, n *Node, reg *Registry, image string) {

@@ -34,7 +34,7 @@ host:
   resolvConfHostPath: /etc/resolv.conf
   # Drain a host while its node is cordoned. This needs objectStore, and a role that lists the cluster's nodes.
   followCordons: true
-  # Best on btrfs or XFS. It must not be mounted nodev or noexec.
+  # Best on btrfs or XFS, since a pod may get no loop device. It must not be mounted nodev or noexec.
   dataHostPath: /var/lib/hearth
   env: {}
   nodeSelector:

@@ -206,7 +206,7 @@ func (h *Host) Start() {
 	h.daemon.Schedule(loop.Job{
 		Name: "collecting expanded snapshots", Step: h.cfg.Launcher.CollectExpanded, Every: 2 * time.Second,
 	})
-	h.daemon.Schedule(loop.Job{Name: "collecting saved disks", Step: h.collectSavedDisks, Every: 5 * time.Second})
+	h.daemon.Schedule(loop.Job{Name: "collecting saved files", Step: h.collectSavedFiles, Every: 5 * time.Second})
 	h.daemon.Schedule(loop.Job{
 		Name: "freeing machines that have ended", Step: h.cfg.Launcher.FreeLeftovers, Every: 10 * time.Second,
 	})
@@ -219,8 +219,8 @@ func (h *Host) Start() {
 	h.collector.Start()
 }
 
-func (h *Host) collectSavedDisks(context.Context) error {
-	h.cfg.Launcher.CollectSavedDisks(h.disk.IsTight())
+func (h *Host) collectSavedFiles(context.Context) error {
+	h.cfg.Launcher.CollectSavedFiles(h.disk.IsTight())
 	return nil
 }
 

@@ -17,7 +17,10 @@ import (
 const diskRatesFile = "disk-rates.json"
 
 // Disk is a snapshot's disk, ready for a boot. It must be closed.
-type Disk struct{ source }
+type Disk struct {
+	*source
+	from *snapshot.Artifact
+}
 
 // Close may come as soon as the boot has returned.
 func (d *Disk) Close() { d.release() }
@@ -47,12 +50,12 @@ func (l *Launcher) OpenDisk(ctx context.Context, from *snapshot.Artifact) (*Disk
 	if err := needed.Verify(); err != nil {
 		return nil, err
 	}
-	files, err := l.openSource(ctx, needed, l.MemoryFiles(from)...)
+	opened, err := l.openSource(ctx, needed, l.MemoryFiles(from)...)
 	if err != nil {
 		return nil, err
 	}
-	files.snapshot = from
-	return &Disk{*files}, nil
+	opened.files.Snapshot = from // whose Identity covers all its files
+	return &Disk{opened, from}, nil
 }
 
 // ExtractDisk is OpenDisk for a snapshot that has the disk inside the memory, which it must therefore restore.
@@ -73,7 +76,7 @@ func (l *Launcher) ExtractDisk(
 		draft.Discard()
 		return nil, err
 	}
-	return &Disk{source{snapshot: from, dir: draft.Dir, release: draft.Discard}}, nil
+	return &Disk{&source{dir: draft.Dir, release: draft.Discard}, from}, nil
 }
 
 func (in *Instance) captureDiskOnLoan(ctx context.Context, dir string) error {
@@ -92,8 +95,8 @@ func (l *Launcher) BootFrom(ctx context.Context, name string, p Parts, disk *Dis
 	p.LoadingPacks = disk.loadingPacks
 	boot := func(ctx context.Context, cfg vmm.Config) (vmm.Machine, error) {
 		setParent(cfg.Dir, nil)
-		parentOf(disk.snapshot).write(cfg.Dir, diskParentFile)
-		if err := l.giveFiles(ctx, &disk.source, &cfg); err != nil {
+		parentOf(disk.from).write(cfg.Dir, diskParentFile)
+		if err := l.giveFiles(ctx, disk.source, &cfg); err != nil {
 			return nil, err
 		}
 		cfg.SavedDisk = disk.dir

@@ -57,7 +57,7 @@ type Launcher struct {
 	spares     spares
 	leftovers  leftovers
 	expansions paged.Expansions
-	savedDisks keylock.Locks
+	savedFiles keylock.Locks
 	exactHoles atomic.Bool
 }
 

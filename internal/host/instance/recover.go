@@ -24,12 +24,12 @@ func (l *Launcher) Recover(wanted []string) (Recovered, error) {
 		return found, err
 	}
 	entries, err := os.ReadDir(l.Dir)
-	errs := []error{err, l.expansions.Reset(l.Artifacts), l.resetSavedDisks()}
+	errs := []error{err, l.expansions.Reset(l.Artifacts)}
 	for _, entry := range entries {
 		name := entry.Name()
 		errs = append(errs, l.recoverOne(&found, name, slices.Contains(wanted, name)))
 	}
-	errs = append(errs, l.destroyUnowned(found.Adopted))
+	errs = append(errs, l.destroyUnowned(found.Adopted), l.resetSavedFiles())
 	return found, errors.Join(errs...)
 }
 

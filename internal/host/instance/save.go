@@ -90,8 +90,10 @@ type Saving struct {
 	// draft becomes the snapshot, and captured holds the large files until their pages have been stored.
 	draft, captured *snapshot.Draft
 	files           []vmm.PagedFile
-	// disk is the clone of the disk, if the runtime has that in a file of its own.
-	disk string
+	// parent may be nil.
+	parent *snapshot.Artifact
+	// hasDisk is set if the runtime has the disk in a file of its own, which has then been cloned.
+	hasDisk bool
 }
 
 // BeginSave does what can be done before the freeze. The result must be closed.
@@ -115,10 +117,11 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	defer l.Artifacts.Pin(p.Name, onDisk.Name)()
 	names := l.Runtime.PagedFiles()
 	s.pages = paged.NewWriter(l.Artifacts, l.Runtime.DiskName())
-	s.pages.Inherit(p.find(l.Artifacts), names)
+	s.parent = p.find(l.Artifacts)
+	s.pages.Inherit(s.parent, names)
 	s.pages.Inherit(onDisk.find(l.Artifacts), names)
 	s.overZeros = known && p == parent{}
-	s.overParent = p.Identity != "" && s.pages.InheritedFrom(names[0]) == p.Identity && l.holesAreExact(captured.Dir)
+	s.overParent = p.Identity != "" && s.pages.InheritedFrom(l.memoryName()) == p.Identity && l.holesAreExact(captured.Dir)
 	in.writeBackDisk()
 	return s, nil
 }
@@ -144,7 +147,8 @@ func (s *Saving) Capture(ctx context.Context) error {
 	}
 	for _, file := range files {
 		if file.Live {
-			s.disk, err = s.in.captureDisk(file.Path)
+			s.hasDisk = true
+			err = s.in.captureClone(file.Path, file.Name)
 		} else {
 			err = s.setAside(file)
 		}
@@ -199,10 +203,24 @@ func (s *Saving) Publish(ctx context.Context, name string) (*snapshot.Artifact, 
 		return nil, err
 	}
 	setParent(s.in.cfg.Dir, a)
-	if s.disk != "" {
-		s.in.rebase(s.disk, a)
-	}
+	s.rebase(ctx, a)
 	return a, nil
+}
+
+// rebase spares a restore of the snapshot from copying the disk or a microVM's memory.
+func (s *Saving) rebase(ctx context.Context, published *snapshot.Artifact) {
+	l := s.in.launcher
+	if s.hasDisk {
+		s.in.rebase(published, l.Runtime.DiskName())
+	}
+	for _, file := range s.files {
+		if !file.OnlyChanges || !l.savesMemory(s.in.Parts.Shape) {
+			continue
+		}
+		if s.in.captureOver(ctx, s.parent, file.Name, file.Path) == nil { // or that restore makes it
+			s.in.rebase(published, file.Name)
+		}
+	}
 }
 
 func (s *Saving) addFile(ctx context.Context, file vmm.PagedFile) error {
@@ -217,21 +235,22 @@ func (s *Saving) addFile(ctx context.Context, file vmm.PagedFile) error {
 }
 
 func (s *Saving) addDisk(ctx context.Context) error {
-	if s.disk == "" {
+	if !s.hasDisk {
 		return nil
 	}
 	name := s.in.launcher.Runtime.DiskName()
-	if changes, known := s.in.diskChanges(s.disk, s.pages.InheritedFrom(name)); known {
-		return s.pages.AddChanges(ctx, name, s.disk, changes)
+	captured := s.in.capturedPath(name)
+	if changes, known := s.in.diskChanges(s.pages.InheritedFrom(name)); known {
+		return s.pages.AddChanges(ctx, name, captured, changes)
 	}
-	return s.pages.Add(ctx, name, s.disk)
+	return s.pages.Add(ctx, name, captured)
 }
 
 // KeepForRestore keeps the files that were captured whole for a little while.
 func (s *Saving) KeepForRestore(published *snapshot.Artifact) {
 	l := s.in.launcher
 	for _, file := range s.files {
-		if !file.OnlyChanges {
+		if !file.OnlyChanges && !l.savesMemory(s.in.Parts.Shape) {
 			l.expansions.Offer(l.Artifacts, published, file.Name, file.Path)
 		}
 	}
@@ -241,8 +260,8 @@ func (s *Saving) KeepForRestore(published *snapshot.Artifact) {
 func (s *Saving) Close() {
 	s.pages.Close()
 	s.draft.Discard()
-	if s.disk != "" {
-		_ = os.Remove(s.disk) // unless it has become the base
+	for _, file := range []string{s.in.launcher.Runtime.DiskName(), s.in.launcher.memoryName()} {
+		_ = os.Remove(s.in.capturedPath(file)) // unless it has become a base
 	}
 	go s.captured.Discard()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -19,15 +20,23 @@ import (
 
 // source is a snapshot's files, ready for a start.
 type source struct {
-	snapshot *snapshot.Artifact
 	// files is nil if all are in dir.
 	files *paged.Files
-	// dir has all of them but the disk and those in loading.
-	dir     string
-	loading map[string]string
+	// dir has all of them but the disk, and the memory if that is apart.
+	dir           string
+	isMemoryApart bool
+	// loadingMemory, if set, is the memory as a file that loads as it is read.
+	loadingMemory string
 	// loadingPacks are those that the host lacked a part of.
 	loadingPacks []snapshot.Ref
 	release      func()
+}
+
+func (l *Launcher) memoryName() string { return l.Runtime.PagedFiles()[0] }
+
+// savesMemory reports whether the machines of a size map their memory from saved files.
+func (l *Launcher) savesMemory(shape apitype.Shape) bool {
+	return l.Disks.CanClone && !l.keepsKernelOnHost(shape)
 }
 
 // openSource leaves out the files in omit. The result must be released.
@@ -36,35 +45,42 @@ func (l *Launcher) openSource(ctx context.Context, from *snapshot.Artifact, omit
 	if err != nil {
 		return nil, err
 	}
-	s := &source{snapshot: from, files: files, loading: map[string]string{}, loadingPacks: files.LoadingPacks()}
-	memory := l.Runtime.PagedFiles()[0]
-	mapsMemory := !l.keepsKernelOnHost(from.Shape) && !slices.Contains(omit, memory)
-	if mapsMemory && files.IsLoading(memory) {
-		path, err := l.Lazy.Path(ctx, files.Layout(memory))
-		if err == nil {
-			s.loading[memory] = path
-			omit = append(omit, memory)
+	s := &source{files: files, loadingPacks: files.LoadingPacks()}
+	memory := l.memoryName()
+	if files.IsPaged(memory) && !l.keepsKernelOnHost(from.Shape) && !slices.Contains(omit, memory) {
+		if files.IsLoading(memory) {
+			s.loadingMemory, _ = l.Lazy.Path(ctx, files.Layout(memory)) // or else it is loaded whole
 		}
+		s.isMemoryApart = s.loadingMemory != "" || l.Disks.CanClone
 	}
-	s.dir, s.release, err = l.expansions.Expand(ctx, l.Artifacts, from, append(omit, l.Runtime.DiskName())...)
+	omit = append(slices.Clone(omit), l.Runtime.DiskName())
+	if s.isMemoryApart {
+		omit = append(omit, memory)
+	}
+	s.dir, s.release, err = l.expansions.Expand(ctx, l.Artifacts, from, omit...)
 	return s, err
 }
 
-// giveFiles gives a machine that is starting its disk, and tells it which files are loading.
-func (l *Launcher) giveFiles(ctx context.Context, from *source, cfg *vmm.Config) error {
-	cfg.Loading = from.loading
+// giveFiles gives a machine that is starting the files that are not in the source's folder.
+func (l *Launcher) giveFiles(ctx context.Context, from *source, cfg *vmm.Config) (err error) {
+	cfg.MemoryFile = from.loadingMemory
+	if from.isMemoryApart && from.loadingMemory == "" {
+		cfg.MemoryFile, err = l.ensureBase(ctx, filepath.Dir(cfg.DiskFile), from.files, l.memoryName())
+		if err != nil {
+			return err
+		}
+	}
 	name := l.Runtime.DiskName()
 	if from.files == nil || !from.files.Has(name) {
 		return nil
 	}
 	if from.files.IsLoading(name) {
-		path, err := l.loadingDisk(ctx, from.files.Layout(name), *cfg)
+		cfg.LoadingDisk, err = l.loadingDisk(ctx, from.files.Layout(name), *cfg)
 		if !errors.Is(err, lazyfs.ErrNoFUSE) {
-			cfg.Loading[name] = path
 			return err
 		}
 	}
-	return l.cloneDisk(ctx, from, cfg.DiskFile)
+	return l.cloneDisk(ctx, from.files, cfg.DiskFile)
 }
 
 func (l *Launcher) loadingDisk(ctx context.Context, layout lazyfs.Layout, cfg vmm.Config) (string, error) {

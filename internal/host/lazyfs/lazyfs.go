@@ -116,7 +116,10 @@ func (f *FS) Path(ctx context.Context, layout Layout) (string, error) {
 	if err := os.WriteFile(draft, text, 0o600); err != nil {
 		return "", err
 	}
-	return filepath.Join(f.Dir, mountDir, name), os.Rename(draft, filepath.Join(f.Dir, layoutsDir, name))
+	if err := os.Rename(draft, filepath.Join(f.Dir, layoutsDir, name)); err != nil {
+		return "", err
+	}
+	return filepath.Join(f.Dir, mountDir, name), nil
 }
 
 func (f *FS) sweepLocked() {

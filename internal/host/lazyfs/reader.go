@@ -13,6 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/fusereply"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -64,7 +65,7 @@ func (r *reader) Read(request context.Context, dest []byte, offset int64) (fuse.
 	ctx, cancel := untilKilled(request)
 	defer cancel()
 	dest = r.clip(dest, offset)
-	return fuse.ReadResultData(dest), r.readAt(ctx, dest, offset)
+	return fusereply.Read(dest, r.readAt(ctx, dest, offset))
 }
 
 func (r *reader) clip(p []byte, offset int64) []byte {

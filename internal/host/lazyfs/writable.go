@@ -15,6 +15,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/chunks"
+	"github.com/hearth-sandbox/hearth/internal/lib/fusereply"
 	"github.com/hearth-sandbox/hearth/internal/lib/keylock"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 )
@@ -113,7 +114,7 @@ func (w *writable) Read(request context.Context, dest []byte, offset int64) (fus
 		return nil, errno
 	}
 	_, err := w.copy.ReadAt(dest, offset)
-	return fuse.ReadResultData(dest), fs.ToErrno(err)
+	return fusereply.Read(dest, fs.ToErrno(err))
 }
 
 func (w *writable) Write(request context.Context, data []byte, offset int64) (uint32, syscall.Errno) {

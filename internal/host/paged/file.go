@@ -19,32 +19,35 @@ const concurrentLoads = 8
 
 // Files are the large files of one snapshot, whether that is paged or has them whole.
 type Files struct {
+	Snapshot  *snapshot.Artifact
 	artifacts *snapshot.Store
-	snapshot  *snapshot.Artifact
 	pages     *pageMap
 }
 
 // OpenFiles verifies a snapshot that is paged, since its map says how much is written where.
 func OpenFiles(artifacts *snapshot.Store, a *snapshot.Artifact) (*Files, error) {
 	if !isPaged(a) {
-		return &Files{artifacts, a, new(pageMap)}, nil
+		return &Files{a, artifacts, new(pageMap)}, nil
 	}
 	if err := a.Verify(); err != nil {
 		return nil, err
 	}
 	pages, err := readMap(a)
-	return &Files{artifacts, a, pages}, err
+	return &Files{a, artifacts, pages}, err
 }
 
 // Has reports whether the snapshot has a file.
 func (f *Files) Has(name string) bool {
-	return f.pages.Files[name] != nil || f.snapshot.Files[name] != ""
+	return f.IsPaged(name) || f.Snapshot.Files[name] != ""
 }
+
+// IsPaged is false for a file that the snapshot has whole.
+func (f *Files) IsPaged(name string) bool { return f.pages.Files[name] != nil }
 
 // Write makes a file whole at a new path.
 func (f *Files) Write(ctx context.Context, name, path string) error {
-	if f.pages.Files[name] == nil {
-		return sparse.Clone(filepath.Join(f.snapshot.Dir, name), path, 0o444)
+	if !f.IsPaged(name) {
+		return sparse.Clone(filepath.Join(f.Snapshot.Dir, name), path, 0o444)
 	}
 	return f.pages.write(ctx, f.artifacts, name, path)
 }

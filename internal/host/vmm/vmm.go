@@ -25,13 +25,14 @@ type Config struct {
 	Slot  *netns.Slot
 	Group cgroup.Group
 	// DiskFile is where the machine's disk belongs. It may be on another file system than Dir.
-	// If a snapshot has a file with the DiskName, the caller has put that there, unless it is among Loading.
+	// If a snapshot has a file with the DiskName, the caller has put that there, unless it gives a LoadingDisk.
 	DiskFile string
 	// SavedDisk, if set for a Boot, is a folder with the rest of a snapshot's disk, which is no larger than the Shape's.
 	SavedDisk string
-	// Loading maps those of a snapshot's files that the host does not have yet to files that load as they are read.
-	// They can be neither linked nor cloned.
-	Loading map[string]string
+	// LoadingDisk, if set, is a snapshot's disk as a file that loads as it is read.
+	LoadingDisk string
+	// MemoryFile, if set, is the memory of a snapshot whose folder lacks it. Only a runtime that maps memory gets one.
+	MemoryFile string
 	// Prestarted, if set, came from Prestart with the same Kit, Slot, Group and VCPUs. Dir may have been renamed.
 	Prestarted Prestarted
 }
@@ -58,7 +59,7 @@ type Runtime interface {
 	PagedFiles() []string
 	// DiskName is the file of a snapshot that is a copy of the DiskFile.
 	DiskName() string
-	// LoadsOwnDisk reports whether a machine fills its DiskFile from one that is Loading.
+	// LoadsOwnDisk reports whether a machine fills its DiskFile from a LoadingDisk.
 	// If not, that one is writable, and the host fills the DiskFile behind it.
 	LoadsOwnDisk() bool
 	// MemoryFiles names the files of a snapshot that a boot from its disk does without.

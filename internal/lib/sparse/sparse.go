@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -86,6 +87,20 @@ func Clone(from, to string, mode os.FileMode) error {
 		return err
 	}
 	return dst.Close()
+}
+
+// Overlay writes a file's data over another of its size, which stays as it is where the first has holes.
+func Overlay(from, to string) error {
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	dst, err := os.OpenFile(to, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(copyData(dst, src), dst.Close())
 }
 
 func copyData(dst, src *os.File) error {

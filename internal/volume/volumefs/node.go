@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/hearth-sandbox/hearth/internal/lib/fusereply"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 	"github.com/hearth-sandbox/hearth/internal/volume"
 )
@@ -235,7 +236,7 @@ func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
 
 func (n *node) Read(_ context.Context, _ fs.FileHandle, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
 	reply := n.do(volume.Request{Op: volume.Read, Offset: offset, Size: new(int64(len(dest)))})
-	return fuse.ReadResultData(reply.Data), reply.Errno
+	return fusereply.Read(reply.Data, reply.Errno)
 }
 
 func (n *node) Write(_ context.Context, h fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {

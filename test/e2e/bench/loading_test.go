@@ -31,6 +31,7 @@ func TestBenchLoading(t *testing.T) {
 	large := reg.Push(t, "large", largeImage(t, debian))
 	t.Run("first pull", func(t *testing.T) { benchFirstPull(t, n, reg, large) })
 	t.Run("second host", func(t *testing.T) { benchSecondHost(t, n, large) })
+	t.Run("once loaded", func(t *testing.T) { benchOnceLoaded(t, n, reg.Push(t, "debian", Image(t, v1.Config{}, debian))) })
 }
 
 // largeImage has 1 GiB of real files in two layers: Debian, and as much of a browser's root as fits.
@@ -101,4 +102,36 @@ func benchSecondHost(t *testing.T, n *Node, image string) {
 		b.Sh("python3 -c 1")
 		return b.ID
 	})
+}
+
+// benchOnceLoaded compares a sandbox that started while its image was loading, and one that started later,
+// with the release's.
+func benchOnceLoaded(t *testing.T, n *Node, image string) {
+	f := StartJoinedFleet(t, n)
+	first := f.Join()
+	request := client.CreateRequest{Image: image, Size: client.Size{MemoryMiB: 512}, PullWaitSeconds: new(600)}
+	require.NoError(t, f.API.Delete(ctx, f.API.NewBox(t, request).ID))
+	f.Drain(first)
+	host := f.Join()
+	early := f.API.NewBox(t, request)
+	Eventually(t, "all is loaded", func() bool { return host.LoadingBytes(t) == 0 })
+	boxes := []Box{startNewestRelease(t).NewBox(t, request), early, n.NewBox(t, request)}
+	for what, script := range map[string]string{
+		"python3 -c 1": "python3 -c 1",
+		"an untar":     "rm -rf /out; mkdir /out; tar -xf /files.tar -C /out",
+	} {
+		times := make([][]float64, len(boxes))
+		for round := range 22 {
+			for i, b := range boxes {
+				if round == 0 {
+					b.Sh("tar -cf /files.tar /usr/lib/python3* /usr/share/perl*")
+				}
+				times[i] = append(times[i], milliseconds(func() { b.Sh(script) }))
+			}
+		}
+		release := median(times[0][1:])
+		t.Logf("%s takes %.1f ms under the release", what, release)
+		judge(t, bench.AtMost(1.05, what+", started while loading / the release's", median(times[1][1:])/release))
+		judge(t, bench.AtMost(1.05, what+" / the release's", median(times[2][1:])/release))
+	}
 }

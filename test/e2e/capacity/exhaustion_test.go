@@ -160,10 +160,12 @@ func TestAFullDiskDoesNotBlockItsCure(t *testing.T) {
 	assert.Equal(t, "open", n.NewBox(t, client.CreateRequest{}).Sh("echo open"))
 
 	t.Log("down works on the full disk")
+	mounted := n.DisksDir(t)
+	require.DirExists(t, mounted)
 	disk.keepFull(t)()
 	n.RunCLI(t, "down", "--discard")
 	assert.Empty(t, n.Instances())
 	assert.NoDirExists(t, n.Dir+"/reserve")
 	assert.NoFileExists(t, n.Dir+"/disks.img")
-	assert.NoDirExists(t, n.DisksDir(t))
+	assert.NoDirExists(t, mounted)
 }

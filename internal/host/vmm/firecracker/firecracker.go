@@ -165,7 +165,7 @@ func (m *machine) configure(ctx context.Context, cpu CPUTemplate) error {
 // Restore implements vmm.Runtime. Memory is mapped privately from the snapshot's file, which all clones share.
 func (r *Runtime) Restore(ctx context.Context, cfg vmm.Config, snapshot string) (vmm.Machine, error) {
 	shared := map[string]string{
-		memoryFile: cmp.Or(cfg.Loading[memoryFile], snapshot+"/"+memoryFile),
+		memoryFile: cmp.Or(cfg.MemoryFile, snapshot+"/"+memoryFile),
 		stateFile:  snapshot + "/" + stateFile,
 	}
 	m, err := r.prepareJail(ctx, cfg, shared)

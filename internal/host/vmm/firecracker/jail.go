@@ -72,7 +72,7 @@ func (m *machine) fillJail(shared map[string]string) error {
 	if err := os.Lchown(m.cfg.DiskFile, uid, uid); err != nil {
 		return err
 	}
-	return m.mountAtNewFile(cmp.Or(m.cfg.Loading[diskFile], m.cfg.DiskFile), diskFile)
+	return m.mountAtNewFile(cmp.Or(m.cfg.LoadingDisk, m.cfg.DiskFile), diskFile)
 }
 
 // putInJail lets all VMMs share the file's page cache.

@@ -186,7 +186,7 @@ func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine
 // hasSavedFile reports whether a start has been given a snapshot's diskFile.
 func hasSavedFile(cfg vmm.Config) bool {
 	_, err := os.Stat(cfg.DiskFile)
-	return err == nil || cfg.Loading[diskFile] != ""
+	return err == nil || cfg.LoadingDisk != ""
 }
 
 func decompress(to io.Writer, path string) error {

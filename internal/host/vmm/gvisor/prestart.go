@@ -115,7 +115,7 @@ func (m *machine) startByOrder(ctx context.Context, from origin) (err error) {
 	}
 	o := order{
 		origin: from, Bundle: cfg.Dir, PIDFile: pidFile(cfg), MemoryBytes: uint64(cfg.MemoryMiB) << 20,
-		DiskFile: cfg.DiskFile, LoadingDisk: cfg.Loading[diskFile],
+		DiskFile: cfg.DiskFile, LoadingDisk: cfg.LoadingDisk,
 	}
 	_ = json.NewEncoder(p.orders).Encode(o) // if runsc has gone, its log says why
 	return p.wait(ctx)

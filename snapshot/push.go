@@ -114,7 +114,8 @@ func (b *Bucket) put(ctx context.Context, key string, data []byte) error {
 
 func (b *Bucket) uploadFile(ctx context.Context, kind Kind, a *Artifact, file string) error {
 	if a.isChunked(file) {
-		return b.upload(ctx, b.key(kind, a.Name, framesObject), func(w io.Writer) error { return writeFrames(w, a, file) })
+		write := func(w io.Writer) error { return writeFrames(w, a, file) }
+		return b.upload(ctx, b.key(kind, a.Name, framesObject), write)
 	}
 	return b.upload(ctx, b.key(kind, a.Name, file), func(w io.Writer) error {
 		z, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2))

@@ -56,6 +56,7 @@ func TestOneBadTestBootDoesNotDecideTheRuntimeForGood(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, n.makeRunDir())
 	n.onStop(n.tidy)
+	require.NoError(t, n.openDisks())
 	t.Cleanup(func() { assert.NoError(t, n.Stop()) })
 	choose := func() string {
 		require.NoError(t, n.chooseRuntime(t.Context(), new(host.Config)))

@@ -72,7 +72,7 @@ func Check(dir string) error {
 		return err
 	}
 	defer os.RemoveAll(trial)
-	opened, err := Open(trial, trial)
+	opened, err := Open(trial, filepath.Join(trial, "run"))
 	if err != nil {
 		return err
 	}

@@ -194,3 +194,12 @@ func TestTwoClonesShowExactlyWhatHasChanged(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []sparse.Span{{Start: 5 * blockSize, End: 6 * blockSize}}, changes)
 }
+
+func TestACheckLeavesNothing(t *testing.T) {
+	f := newFixture(t, "512M")
+	require.NoError(t, f.Remove())
+	require.NoError(t, Check(f.dataDir))
+	left, err := filepath.Glob(f.dataDir + "/*")
+	require.NoError(t, err)
+	assert.Equal(t, []string{f.dataDir + "/lost+found"}, left)
+}

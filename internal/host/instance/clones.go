@@ -116,7 +116,7 @@ func (in *Instance) captureOver(ctx context.Context, parent *snapshot.Artifact, 
 	return sparse.Overlay(changes, in.capturedPath(file))
 }
 
-// rebase makes a captured file the machine's base, and a snapshot's saved file. If it fails, later steps only cost more.
+// rebase makes a captured file the machine's base and a snapshot's saved file. A failure only slows later steps.
 func (in *Instance) rebase(published *snapshot.Artifact, file string) {
 	if !in.launcher.Disks.CanClone {
 		return

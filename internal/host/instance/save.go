@@ -121,7 +121,8 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	s.pages.Inherit(s.parent, names)
 	s.pages.Inherit(onDisk.find(l.Artifacts), names)
 	s.overZeros = known && p == parent{}
-	s.overParent = p.Identity != "" && s.pages.InheritedFrom(l.memoryName()) == p.Identity && l.holesAreExact(captured.Dir)
+	hasParentsMemory := s.parent != nil && s.pages.InheritedFrom(l.memoryName()) == p.Identity
+	s.overParent = hasParentsMemory && l.holesAreExact(captured.Dir)
 	in.writeBackDisk()
 	return s, nil
 }

@@ -116,7 +116,7 @@ func (in *Instance) awaitFilledDisk(ctx context.Context) bool {
 	return true
 }
 
-// useDiskOnceFilled takes FUSE out of the way of a disk that was loading. Until then, or if it fails, that is only slower.
+// useDiskOnceFilled takes FUSE out of the way of a disk that was loading. If it fails, the disk is only slower.
 func (in *Instance) useDiskOnceFilled() {
 	if in.awaitFilledDisk(in.attached) {
 		_ = in.UseDiskFile(in.attached)

@@ -74,10 +74,10 @@ func (r *reader) clip(p []byte, offset int64) []byte {
 
 // extentsIn returns those that overlap a range.
 func (r *reader) extentsIn(start, end int64) []Extent {
-	first, _ := slices.BinarySearchFunc(r.Extents, start, func(e Extent, start int64) int {
-		return cmp.Compare(e.Offset+e.Length-1, start)
-	})
-	last, _ := slices.BinarySearchFunc(r.Extents, end, func(e Extent, end int64) int { return cmp.Compare(e.Offset, end) })
+	byLastByte := func(e Extent, offset int64) int { return cmp.Compare(e.Offset+e.Length-1, offset) }
+	byOffset := func(e Extent, offset int64) int { return cmp.Compare(e.Offset, offset) }
+	first, _ := slices.BinarySearchFunc(r.Extents, start, byLastByte)
+	last, _ := slices.BinarySearchFunc(r.Extents, end, byOffset)
 	return r.Extents[first:max(first, last)]
 }
 

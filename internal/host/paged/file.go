@@ -149,7 +149,8 @@ func (m *pageMap) write(ctx context.Context, artifacts *snapshot.Store, name, pa
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if err := sparse.CopyRange(to, inBytes(e.Page), packs[e.Pack].Local, inBytes(e.At), inBytes(e.Count)); err != nil {
+		from := packs[e.Pack].Local
+		if err := sparse.CopyRange(to, inBytes(e.Page), from, inBytes(e.At), inBytes(e.Count)); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ type Config struct {
 	// DiskFile is where the machine's disk belongs. It may be on another file system than Dir.
 	// If a snapshot has a file with the DiskName, the caller has put that there, unless it gives a LoadingDisk.
 	DiskFile string
-	// SavedDisk, if set for a Boot, is a folder with the rest of a snapshot's disk, which is no larger than the Shape's.
+	// SavedDisk, if set for a Boot, is a folder with the rest of a snapshot's disk, no larger than the Shape's.
 	SavedDisk string
 	// LoadingDisk, if set, is a snapshot's disk as a file that loads as it is read.
 	LoadingDisk string

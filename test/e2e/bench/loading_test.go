@@ -31,7 +31,8 @@ func TestBenchLoading(t *testing.T) {
 	large := reg.Push(t, "large", largeImage(t, debian))
 	t.Run("first pull", func(t *testing.T) { benchFirstPull(t, n, reg, large) })
 	t.Run("second host", func(t *testing.T) { benchSecondHost(t, n, large) })
-	t.Run("once loaded", func(t *testing.T) { benchOnceLoaded(t, n, reg.Push(t, "debian", Image(t, v1.Config{}, debian))) })
+	small := reg.Push(t, "debian", Image(t, v1.Config{}, debian))
+	t.Run("once loaded", func(t *testing.T) { benchOnceLoaded(t, n, small) })
 }
 
 // largeImage has 1 GiB of real files in two layers: Debian, and as much of a browser's root as fits.

@@ -31,7 +31,7 @@ func TestBenchSteps(t *testing.T) {
 	}
 	for _, filesMiB := range []int{0, 500} {
 		now, before := timeFrozen(t, today, filesMiB), timeFrozen(t, release, filesMiB)
-		t.Logf("frozen with 200 MiB in use and %d MiB of files: %.0f ms, and %.0f under the release", filesMiB, now, before)
+		t.Logf("frozen with %d MiB of files: %.0f ms, and %.0f under the release", filesMiB, now, before)
 		judge(t, bench.AtMost(0.3, fmt.Sprintf("frozen with %d MiB of files / the release's", filesMiB), now/before))
 	}
 }
@@ -51,7 +51,8 @@ func timeSteps(t *testing.T, n *Node, filesMiB int) steps {
 		rollback = append(rollback, milliseconds(func() { b.RollBack(saved) }))
 		change()
 		var forks *client.SandboxList
-		fork = append(fork, milliseconds(func() { forks = Must(n.Fork(ctx, b.ID, client.ForkRequest{Count: new(4)}))(t) }))
+		intoFour := client.ForkRequest{Count: new(4)}
+		fork = append(fork, milliseconds(func() { forks = Must(n.Fork(ctx, b.ID, intoFour))(t) }))
 		for _, child := range forks.Sandboxes {
 			require.NoError(t, n.Delete(ctx, child.ID))
 		}

@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
@@ -19,25 +23,70 @@ import (
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
-// markedContent does not compress, so its mark can be found in the object store's replies. No start reads as far.
-func markedContent(seed byte) (content, mark []byte) {
-	content = make([]byte, 10<<20)
+func randomContent(seed byte) []byte {
+	content := make([]byte, 7<<20)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(content)
-	return content, content[8<<20+1000:][:32]
+	return content
 }
+
+// markOf can be found in the object store's replies, since the content does not compress. No start reads as far.
+func markOf(content []byte) []byte { return content[5<<20+1000:][:32] }
 
 func TestASandboxStartsBeforeItsHostHasItsFiles(t *testing.T) {
 	f := StartJoinedFleet(t, Shared)
-	first := f.Join()
-	inImage, imageMark := markedContent(1)
-	onDisk, diskMark := markedContent(2)
+	first, registry := f.Join(), StartRegistry(t)
+	sleeper := f.API.FromImage(t, registry.Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
+	sleeper.Sh("busybox dd if=/dev/urandom of=/data bs=1M count=16")
+	sleeper.Sh("busybox dd if=/dev/urandom of=/dev/shm/data bs=1M count=4")
+	want := sleeper.Sh(sleeperChecksums)
+	sleeper.Suspend()
+
+	inImage, onDisk := randomContent(1), randomContent(2)
 	image := Image(t, v1.Config{}, Busybox(t), []TarEntry{TarFile("in-image", string(inImage), 0o644)})
-	source := f.API.FromImage(t, StartRegistry(t).Push(t, "marked", image))
+	source := f.API.FromImage(t, registry.Push(t, "marked", image))
 	source.Write("/on-disk", string(onDisk))
 	saved := source.DiskSnapshot()
 	require.NoError(t, f.API.Delete(ctx, source.ID))
+
 	f.Drain(first)
 	second := f.Join()
+	t.Run("a resume", func(t *testing.T) { testLoadingResume(f, second, sleeper.With(t), want) })
+	t.Run("faults", func(t *testing.T) { testLoadingUnderFaults(t, f, second, saved, inImage, onDisk) })
+}
+
+const sleeperChecksums = "busybox md5sum /data /dev/shm/data"
+
+func testLoadingResume(f *JoinedFleet, host JoinedMember, b Box, checksums string) {
+	t := b.T
+	f.Bucket.Limit(Scaled(4, 1))
+	require.Equal(t, host.ID, b.Resume().Host)
+	assert.Positive(t, host.LoadingBytes(t))
+	b.Sh("echo new > /new")
+	f.Bucket.Limit(1000)
+	assert.Equal(t, checksums, b.Sh(sleeperChecksums))
+
+	saved := b.TakeSnapshot()
+	assert.Less(t, saved.StoredBytes, int64(12<<20), "it shares the pages that it has loaded")
+	if Runtime == "firecracker" {
+		Eventually(t, "its drive is the file itself", func() bool {
+			pids := Processes("/" + b.ID + "-")
+			open, _ := filepath.Glob(fmt.Sprint("/proc/", pids[0], "/fd/*"))
+			return slices.ContainsFunc(open, func(descriptor string) bool {
+				var stat unix.Statfs_t
+				return unix.Statfs(descriptor, &stat) == nil && stat.Type == unix.XFS_SUPER_MAGIC
+			})
+		})
+	}
+	b.Sh("rm /new /data")
+	b.RollBack(saved)
+	assert.Equal(t, checksums+"\nnew", b.Sh(sleeperChecksums+"; cat /new"))
+	require.NoError(t, f.API.Delete(ctx, b.ID))
+}
+
+func testLoadingUnderFaults(
+	t *testing.T, f *JoinedFleet, second JoinedMember, saved *client.Snapshot, inImage, onDisk []byte,
+) {
+	imageMark, diskMark := markOf(inImage), markOf(onDisk)
 	start := func() Box { return f.API.NewBox(t, client.CreateRequest{Template: saved.ID}) }
 	markIn := func(body []byte) int { return max(bytes.Index(body, imageMark), bytes.Index(body, diskMark)) }
 
@@ -83,28 +132,4 @@ func TestASandboxStartsBeforeItsHostHasItsFiles(t *testing.T) {
 	Eventually(t, "all is loaded", func() bool { return second.LoadingBytes(t) == 0 })
 	clone := f.API.NewBox(t, client.CreateRequest{Template: b.TakeSnapshot().ID})
 	assert.Equal(t, fmt.Sprintf("%x  /on-disk", md5.Sum(onDisk)), clone.Sh("busybox md5sum /on-disk"))
-}
-
-func TestAResumeOnAnotherHostLoadsOnDemand(t *testing.T) {
-	f := StartJoinedFleet(t, Shared)
-	first := f.Join()
-	b := f.API.FromImage(t, StartRegistry(t).Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
-	b.Sh("busybox dd if=/dev/urandom of=/data bs=1M count=24; busybox dd if=/dev/urandom of=/dev/shm/data bs=1M count=8")
-	const checksums = "busybox md5sum /data /dev/shm/data"
-	want := b.Sh(checksums)
-	b.Suspend()
-	f.Drain(first)
-	second := f.Join()
-	f.Bucket.Limit(Scaled(8, 1))
-	require.Equal(t, second.ID, b.Resume().Host)
-	assert.Positive(t, second.LoadingBytes(t))
-	b.Sh("echo new > /new")
-	f.Bucket.Limit(1000)
-	assert.Equal(t, want, b.Sh(checksums))
-
-	saved := b.TakeSnapshot()
-	assert.Less(t, saved.StoredBytes, int64(16<<20), "it shares the pages that it has loaded")
-	b.Sh("rm /new /data")
-	b.RollBack(saved)
-	assert.Equal(t, want+"\nnew", b.Sh(checksums+"; cat /new"))
 }

@@ -19,7 +19,9 @@ type faultCluster struct {
 	host, api *Node
 	bucket    *Bucket
 	// disk is the mount point of the file system that holds the host's data folder, and so also Postgres.
-	disk        string
+	disk string
+	// layouts has an entry for each file that the host has lately loaded on demand.
+	layouts     string
 	failpoints  failpoint.Dir
 	hostTimeout time.Duration
 }
@@ -40,6 +42,7 @@ func startFaultCluster(t *testing.T) *faultCluster {
 	c.host.Args = append(c.host.Args, "--image-cache-mib=1")
 	c.host.Program = ProgramWithFailpoints(t)
 	c.host.StartFor(t)
+	c.layouts = "/run/" + c.host.MachineName(t) + "/loading/layouts"
 	c.api = NewNode("api", "faults-api", flags...)
 	c.api.Args = append(c.api.Args, "--database-url", c.host.DatabaseURL(t), "--admin-key", c.host.APIKey)
 	c.api.Program = c.host.Program

@@ -116,14 +116,18 @@ func (r *faultRun) checkCoverage() {
 	assert.GreaterOrEqual(r.t, r.points.kinds(), wantPoints, "points that were hit")
 	if wantFaults == len(faults) {
 		assert.Positive(r.t, r.displaced, "suspends for room")
+		assert.Positive(r.t, r.loadedFiles(), "files that were loaded on demand")
 	}
 }
+
+func (r *faultRun) loadedFiles() int { return len(NamesIn(r.layouts)) }
 
 func (r *faultRun) report() {
 	r.t.Logf("operations that succeeded: %s", &r.operations)
 	r.t.Logf("faults: %s", &r.faults)
 	r.t.Logf("points hit: %s", &r.points)
 	r.t.Logf("suspends for room: %d", r.displaced)
+	r.t.Logf("files that were loaded on demand: %d", r.loadedFiles())
 	if !r.t.Failed() {
 		return
 	}

@@ -17,7 +17,8 @@ GENERATE = set -o pipefail; CGO_ENABLED=0 $(GO) run -trimpath -buildvcs=false ./
 CLIENTS_TEST = CGO_ENABLED=0 $(GO) test -tags clients -trimpath -buildvcs=false -vet=off
 # Compression is some ten times slower under the race detector, and none of it is Hearth's code.
 RACE := -race -gcflags='github.com/klauspost/compress/...=-race=false' -gcflags='compress/...=-race=false'
-GO_TEST = $(GO) test $(RACE) -vet=off -count=1 -timeout 60m -exec '$(CURDIR)/$(AS_ROOT)'
+# By default a program with the race detector sleeps for a second before it exits.
+GO_TEST = GORACE=atexit_sleep_ms=0 $(GO) test $(RACE) -vet=off -count=1 -timeout 60m -exec '$(CURDIR)/$(AS_ROOT)'
 # A suite waits for about half of its time.
 TEST_JOBS ?= $(shell echo $$((2 * $$(nproc))))
 # An emulated host takes a core and 4 GiB.

@@ -102,19 +102,20 @@ func (s *Store) beginLoad(ctx context.Context, draft *Draft, ref Ref) error {
 		return err
 	}
 	if l.missingBytes() <= rangeBytes {
-		defer l.part.Close()
+		defer l.close()
 		if err := l.complete(ctx); err != nil {
 			return err
 		}
 		return durable.Rename(draft.Dir, s.Path(ref.Kind, ref.Name))
 	}
-	if err := l.frames.check(ctx); err != nil { // so that a missing object refuses the start
-		return errors.Join(err, l.part.Close())
+	err = l.frames.check(ctx) // so that a missing object refuses the start
+	if err == nil {
+		err = s.publishLoading(draft, l)
 	}
-	if err := s.publishLoading(draft, l); err != nil {
-		return errors.Join(err, l.part.Close())
+	if err != nil {
+		l.close()
 	}
-	return nil
+	return err
 }
 
 const maxManifestBytes = 1 << 20

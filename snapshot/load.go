@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -22,7 +23,10 @@ type chunkState byte
 
 const (
 	absent chunkState = iota
-	fetching
+	// filling is a chunk that is being fetched among many others, and that nobody has asked for.
+	filling
+	// wanted is one that is being fetched for a reader, who does not wait for a fill to get there.
+	wanted
 	present
 )
 
@@ -42,11 +46,12 @@ type load struct {
 	drop    context.CancelFunc
 	filling sync.Once
 
-	mu      sync.Mutex
-	states  []chunkState
-	missing int
-	changed loop.Signal
-	reads   readOrder
+	mu       sync.Mutex
+	states   []chunkState
+	missing  int
+	isClosed bool
+	changed  loop.Signal
+	reads    readOrder
 
 	finishing  sync.Mutex
 	isFinished bool
@@ -121,61 +126,67 @@ func (l *load) chunksIn(offset, length int64) (first, end int) {
 }
 
 // ensureInParallel is ensure for any number of chunks.
-func (l *load) ensureInParallel(ctx context.Context, first, end int) error {
+func (l *load) ensureInParallel(ctx context.Context, first, end int, as chunkState) error {
 	if end-first <= chunksPerRange {
-		return l.ensure(ctx, first, end)
+		return l.ensure(ctx, first, end, as)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(rangesAhead)
 	for from := first; from < end; from += chunksPerRange {
-		group.Go(func() error { return l.ensure(ctx, from, min(from+chunksPerRange, end)) })
+		group.Go(func() error { return l.ensure(ctx, from, min(from+chunksPerRange, end), as) })
 	}
 	return group.Wait()
 }
 
-// ensure returns once the file has the chunks from first to before end. It fetches those that nobody else is fetching.
-func (l *load) ensure(ctx context.Context, first, end int) error {
+// ensure returns once the file has the chunks from first to before end. as is filling or wanted.
+func (l *load) ensure(ctx context.Context, first, end int, as chunkState) error {
 	for {
 		changed := l.changed.Next()
-		from, to, isAwaited := l.claim(first, end)
-		switch {
-		case from < to:
-			err := l.fetch(ctx, from, to)
-			l.giveUp(from, to)
-			if err != nil {
-				return err
-			}
-		case !isAwaited:
+		if l.has(first, end) {
 			return nil
-		default:
+		}
+		from, to := l.claim(first, end, as)
+		if from == to {
 			select {
 			case <-changed:
+				continue
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
 		}
+		err := l.fetch(ctx, from, to)
+		l.giveUp(from, to, as)
+		if err != nil && !l.has(from, to) { // another may have brought them
+			return err
+		}
 	}
 }
 
-// claim takes the first run of absent chunks. If there is none, isAwaited says whether others are fetching any.
-func (l *load) claim(first, end int) (from, to int, isAwaited bool) {
+func (l *load) has(first, end int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for from = first; from < end && l.states[from] != absent; from++ {
-		isAwaited = isAwaited || l.states[from] == fetching
+	return !slices.ContainsFunc(l.states[first:end], func(state chunkState) bool { return state != present })
+}
+
+// claim takes the first run of chunks that nobody is fetching as urgently.
+func (l *load) claim(first, end int, as chunkState) (from, to int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for from = first; from < end && l.states[from] >= as; {
+		from++
 	}
-	for to = from; to < end && l.states[to] == absent; to++ {
-		l.states[to] = fetching
+	for to = from; to < end && l.states[to] < as; to++ {
+		l.states[to] = as
 	}
-	return from, to, isAwaited
+	return from, to
 }
 
 // giveUp ends a claim.
-func (l *load) giveUp(from, to int) {
+func (l *load) giveUp(from, to int, as chunkState) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for chunk := from; chunk < to; chunk++ {
-		if l.states[chunk] == fetching {
+		if l.states[chunk] == as {
 			l.states[chunk] = absent
 		}
 	}
@@ -185,8 +196,10 @@ func (l *load) giveUp(from, to int) {
 func (l *load) markPresent(chunk int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.states[chunk] = present
-	l.missing--
+	if l.states[chunk] != present {
+		l.states[chunk] = present
+		l.missing--
+	}
 }
 
 func (l *load) missingBytes() int64 {
@@ -204,6 +217,9 @@ func (l *load) fetch(ctx context.Context, from, to int) error {
 		return nil
 	}
 	return l.frames.read(ctx, from, to, func(chunk int, data []byte) error {
+		if l.has(chunk, chunk+1) {
+			return nil
+		}
 		offset, _ := l.index.Span(chunk)
 		if _, err := l.part.WriteAt(data, offset); err != nil {
 			return err
@@ -220,7 +236,7 @@ func (l *load) hasAlready(chunk int) bool {
 
 // complete fetches all that is missing, and gives the file its name.
 func (l *load) complete(ctx context.Context) error {
-	if err := l.ensureInParallel(ctx, 0, len(l.states)); err != nil {
+	if err := l.ensureInParallel(ctx, 0, len(l.states), filling); err != nil {
 		return err
 	}
 	l.finishing.Lock()
@@ -234,9 +250,26 @@ func (l *load) complete(ctx context.Context) error {
 	if err := l.part.Chmod(0o444); err != nil {
 		return err
 	}
-	if err := durable.Rename(l.path+partSuffix, l.path); err != nil {
+	if err := l.rename(); err != nil {
 		return err
 	}
 	l.isFinished = true
-	return nil
+	return durable.Sync(filepath.Dir(l.path))
+}
+
+// rename fails after close, since the path may be another load's by then.
+func (l *load) rename() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isClosed {
+		return os.ErrClosed
+	}
+	return os.Rename(l.path+partSuffix, l.path)
+}
+
+func (l *load) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isClosed = true
+	_ = l.part.Close() // it has been synced, or is not wanted
 }

@@ -40,7 +40,7 @@ func (s *Store) Load(ctx context.Context, ref Ref, offset, length int64) error {
 	}
 	first, end := l.chunksIn(offset, length)
 	l.reads.note(first, end)
-	return l.ensureInParallel(ctx, first, end)
+	return l.ensureInParallel(ctx, first, end, wanted)
 }
 
 // AwaitWhole loads whatever the artifacts still lack.
@@ -116,7 +116,7 @@ func (all *loads) dropLocked(l *load) {
 	}
 	delete(all.byRef, l.ref)
 	l.drop()
-	_ = l.part.Close()
+	l.close()
 }
 
 // RunLoads fills in the artifacts that are loading, and keeps them in the bucket meanwhile, until ctx ends.

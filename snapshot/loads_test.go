@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -150,4 +151,26 @@ func TestALoadKeepsItsArtifactInTheBucket(t *testing.T) {
 	granted, err := l.bucket.owner.Records.BeginRemoval(t.Context(), []string{l.ref.Name}, began)
 	require.NoError(t, err)
 	assert.Empty(t, granted)
+}
+
+func TestAReadDoesNotWaitForAFill(t *testing.T) {
+	l := shareLayer(t)
+	s := l.fetchInto(t.TempDir())
+	fills, release := make(chan struct{}, 8), make(chan struct{})
+	l.s3.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		var first, last int
+		_, _ = fmt.Sscanf(r.Header.Get("Range"), "bytes=%d-%d", &first, &last)
+		if last-first > 2*chunks.Size {
+			fills <- struct{}{}
+			<-release
+		}
+		return false
+	})
+	var filled sync.WaitGroup
+	filled.Go(func() { assert.NoError(t, s.AwaitWhole(t.Context(), l.ref)) })
+	<-fills
+	<-fills
+	assert.NoError(t, l.read(s, 20*chunks.Size, 10))
+	close(release)
+	filled.Wait()
 }

@@ -51,7 +51,7 @@ func (l *load) replay(ctx context.Context) (found bool) {
 	group.SetLimit(replayAhead)
 	for _, chunk := range order[:min(len(order), maxReplayed)] {
 		if chunk >= 0 && chunk < len(l.states) {
-			group.Go(func() error { return l.ensure(ctx, chunk, chunk+1) })
+			group.Go(func() error { return l.ensure(ctx, chunk, chunk+1, wanted) })
 		}
 	}
 	_ = group.Wait() // whoever needs a chunk gets the error

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -68,11 +67,11 @@ func (n *Node) openLoading() error {
 	}
 	n.lazy = lazy
 	n.onStop(func() error {
-		err := stop()
+		stop()
 		if n.hasSandboxes() {
-			return err
+			return nil
 		}
-		return errors.Join(err, lazy.Remove())
+		return lazy.Remove()
 	})
 	n.background(func(ctx context.Context) { artifacts.RunLoads(ctx, n.log) })
 	promauto.With(n.metrics).NewGaugeFunc(prometheus.GaugeOpts{

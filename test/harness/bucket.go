@@ -148,6 +148,17 @@ func (b *Bucket) Tamper(fn TamperFunc) (mend func()) {
 	return func() { b.tamper.Store(nil) }
 }
 
+// DamageEachRangeOnce changes a byte of a range of chunks the first time that it is asked for.
+func (b *Bucket) DamageEachRangeOnce() (mend func()) {
+	var seen sync.Map
+	return b.Tamper(func(r *http.Request, body []byte) bool {
+		if _, isRepeat := seen.LoadOrStore(r.URL.Path+r.Header.Get("Range"), true); !isRepeat {
+			body[len(body)/2]++
+		}
+		return true
+	})
+}
+
 func (b *Bucket) tampering(store http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		tamper := b.tamper.Load()

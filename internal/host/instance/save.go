@@ -214,14 +214,25 @@ func (s *Saving) rebase(ctx context.Context, published *snapshot.Artifact) {
 	if s.hasDisk {
 		s.in.rebase(published, l.Runtime.DiskName())
 	}
-	for _, file := range s.files {
-		if !file.OnlyChanges || !l.savesMemory(s.in.Parts.Shape) {
-			continue
-		}
-		if s.in.captureOver(ctx, s.parent, file.Name, file.Path) == nil { // or that restore makes it
-			s.in.rebase(published, file.Name)
+	if !l.savesMemory(s.in.Parts.Shape) {
+		return
+	}
+	for _, memory := range s.files {
+		if s.captureMemory(ctx, published, memory) == nil { // or that restore makes it
+			s.in.rebase(published, memory.Name)
 		}
 	}
+}
+
+func (s *Saving) captureMemory(ctx context.Context, published *snapshot.Artifact, memory vmm.PagedFile) error {
+	if memory.OnlyChanges {
+		return s.in.captureOver(ctx, s.parent, memory.Name, memory.Path)
+	}
+	files, err := paged.OpenFiles(s.in.launcher.Artifacts, published)
+	if err != nil {
+		return err
+	}
+	return files.Write(ctx, memory.Name, s.in.capturedPath(memory.Name)) // from the packs, which leave out its zeros
 }
 
 func (s *Saving) addFile(ctx context.Context, file vmm.PagedFile) error {

@@ -27,7 +27,7 @@ type loadRequest struct {
 }
 
 // Listen answers the server until stop is called.
-func (f *FS) Listen() (stop func() error, _ error) {
+func (f *FS) Listen() (stop func(), _ error) {
 	if err := os.MkdirAll(f.Dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -39,9 +39,9 @@ func (f *FS) Listen() (stop func() error, _ error) {
 	}
 	server := &http.Server{Handler: http.HandlerFunc(f.load), ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // it ends with Close
-	return func() error {
+	return func() {
+		_ = server.Close()
 		_ = listener.Close() // Serve may not have begun
-		return server.Close()
 	}, nil
 }
 

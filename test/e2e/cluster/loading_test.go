@@ -58,11 +58,15 @@ const sleeperChecksums = "busybox md5sum /data /dev/shm/data"
 
 func testLoadingResume(f *JoinedFleet, host JoinedMember, b Box, checksums string) {
 	t := b.T
-	f.Bucket.Limit(Scaled(4, 1))
+	mend := f.Bucket.Tamper(func(_ *http.Request, body []byte) bool {
+		return Runtime == "gvisor" || len(body) <= 1<<20 // a microVM needs no more at once, and resumes slowly here
+	})
+	f.Bucket.Limit(4)
 	require.Equal(t, host.ID, b.Resume().Host)
 	assert.Positive(t, host.LoadingBytes(t))
 	b.Sh("echo new > /new")
 	f.Bucket.Limit(1000)
+	mend()
 	assert.Equal(t, checksums, b.Sh(sleeperChecksums))
 
 	saved := b.TakeSnapshot()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -20,6 +21,7 @@ var faultImages = []string{"task:0", "task:1", "task:2"}
 func (r *faultRun) prepareImages() {
 	reg := StartRegistry(r.t)
 	common := append(Busybox(r.t), TarFile("pulled", "", 0o644))
+	common = append(common, TarFile("large", strings.Repeat("x", 4<<20), 0o644)) // so that it loads on demand
 	for _, name := range faultImages {
 		reg.Push(r.t, name, Image(r.t, v1.Config{}, common, []TarEntry{TarFile("marker", name, 0o644)}))
 	}

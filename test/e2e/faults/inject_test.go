@@ -3,13 +3,11 @@ package faults
 import (
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -42,7 +40,7 @@ var faults = []faultKind{
 	{name: "fail Postgres over", inject: (*injector).failOver},
 	{name: "cut the object store", inject: func(in *injector, _ *Node) func() { return in.bucket.Cut() }},
 	{name: "freeze the object store", inject: func(in *injector, _ *Node) func() { return in.bucket.Freeze() }},
-	{name: "damage chunks", inject: (*injector).damageChunks},
+	{name: "damage chunks", inject: func(in *injector, _ *Node) func() { return in.bucket.DamageEachRangeOnce() }},
 	{name: "fill the disk", inject: (*injector).fillDisk},
 	{name: "fill the memory", inject: (*injector).fillMemory},
 	{name: "kill a machine", inject: (*injector).killMachine},
@@ -267,17 +265,6 @@ func childrenOf(parent int) (pids []int) {
 		}
 	}
 	return pids
-}
-
-// damageChunks changes a byte of each range the first time that it is asked for.
-func (in *injector) damageChunks(*Node) func() {
-	var seen sync.Map
-	return in.bucket.Tamper(func(r *http.Request, body []byte) bool {
-		if _, isRepeat := seen.LoadOrStore(r.URL.Path+r.Header.Get("Range"), true); !isRepeat {
-			body[len(body)/2]++
-		}
-		return true
-	})
 }
 
 // fillDisk takes every block that is free now. What the node frees afterwards is the node's to use.

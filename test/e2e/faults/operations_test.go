@@ -29,6 +29,7 @@ var operations = []operation{
 	{"roll back", 2, (*worker).rollBack},
 	{"hold a command across rollbacks", 1, onSandbox((*worker).holdAcrossRollbacks)},
 	{"write", 10, onSandbox((*worker).writeFile)},
+	{"write much", 3, onSandbox((*worker).writeMuch)},
 	{"write through a mount", 4, (*worker).writeThroughMount},
 	{"read", 6, onSandbox((*worker).readContent)},
 	{"pause", 2, onSandbox((*worker).pause)},
@@ -175,6 +176,12 @@ func (w *worker) writeFile(sb *sandboxModel) error {
 		return ErrorOf(c.WriteFile(w.ctx, file, strings.NewReader(value), ""))
 	})
 	finish(fileOutcome(err))
+	return err
+}
+
+// writeMuch makes the sandbox's next pack one that is loaded on demand.
+func (w *worker) writeMuch(sb *sandboxModel) error {
+	_, err := w.runScript(sb, "busybox dd if=/dev/urandom of=/much bs=1M count=5", "write much in")
 	return err
 }
 

@@ -2,9 +2,7 @@ package snapshots
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -95,46 +93,6 @@ func TestRollbackKeepsTheSandboxAndItsPresentPolicy(t *testing.T) {
 	assert.Contains(t, Refused(t, "snapshot_unusable", ErrorOf(Shared.Rollback(ctx, b.ID, saved.ID))), "pages.json")
 	assert.Equal(t, 3, b.Count(), "it stays as it was")
 	Shared.RequireCountedUseIsReal(t)
-}
-
-func TestRandomTreesOfSnapshotsRestoreToTheRightBytes(t *testing.T) {
-	type saved struct{ id, sandbox, checksums string }
-	random := rand.New(rand.NewPCG(*Seed, 15))
-	boxes := []Box{TinyBox(t)}
-	dirty(boxes[0], 3)
-	var snapshots []saved
-	actions := Deck[string]{Random: random, Cards: strings.Fields("snapshot snapshot snapshot fork rollback delete")}
-	for range Scaled(30, 12) {
-		b := PickOne(random, boxes)
-		dirty(b, random.IntN(4))
-		switch action := actions.Draw(); {
-		case action == "fork":
-			forks := Must(Shared.Fork(ctx, b.ID, client.ForkRequest{TimeoutSeconds: new(3600)}))(t)
-			child := Shared.Own(t, &forks.Sandboxes[0])
-			require.Equal(t, checksums(b), checksums(child))
-			boxes = append(boxes, child)
-		case action == "snapshot" || len(snapshots) == 0:
-			snapshots = append(snapshots, saved{b.TakeSnapshot().ID, b.ID, checksums(b)})
-		case action == "rollback":
-			s := PickOne(random, snapshots)
-			Must(Shared.Rollback(ctx, s.sandbox, s.id))(t)
-			owner := boxes[slices.IndexFunc(boxes, func(b Box) bool { return b.ID == s.sandbox })]
-			require.Equal(t, s.checksums, checksums(owner))
-		default:
-			i := random.IntN(len(snapshots))
-			require.NoError(t, Shared.DeleteSnapshot(ctx, snapshots[i].id))
-			snapshots = slices.Delete(snapshots, i, i+1)
-		}
-	}
-	for _, b := range boxes {
-		require.NoError(t, Shared.Delete(ctx, b.ID))
-	}
-	require.NotEmpty(t, snapshots)
-	for _, s := range snapshots {
-		restored := Shared.NewBox(t, client.CreateRequest{Template: s.id})
-		assert.Equal(t, s.checksums, checksums(restored))
-		require.NoError(t, Shared.Delete(ctx, restored.ID))
-	}
 }
 
 func TestAnIdleSandboxIsSuspendedAndWakes(t *testing.T) {

@@ -82,8 +82,11 @@ func Check(dir string) error {
 // Machines is the folder of running machines' disks.
 func (f *FS) Machines() string { return filepath.Join(f.Dir, "machines") }
 
-// Saved is the folder of snapshots' disks.
+// Saved is the folder of the files that are kept to be cloned.
 func (f *FS) Saved() string { return filepath.Join(f.Dir, "saved") }
+
+// Expanded is the folder of the files that restores are reading.
+func (f *FS) Expanded() string { return filepath.Join(f.Dir, "expanded") }
 
 // Headroom is the free space that a file system in a file has taken from the data folder's.
 func (f *FS) Headroom() int64 {

@@ -24,7 +24,7 @@ func (l *Launcher) Recover(wanted []string) (Recovered, error) {
 		return found, err
 	}
 	entries, err := os.ReadDir(l.Dir)
-	errs := []error{err, l.expansions.Reset(l.Artifacts)}
+	errs := []error{err, l.expansions.Reset(l.Artifacts, l.Disks.Expanded())}
 	for _, entry := range entries {
 		name := entry.Name()
 		errs = append(errs, l.recoverOne(&found, name, slices.Contains(wanted, name)))

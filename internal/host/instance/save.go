@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/host/paged"
@@ -87,9 +88,11 @@ type Saving struct {
 	diskOnly bool
 	// overParent and overZeros say what the pages that the runtime has not seen change hold, if that is known.
 	overParent, overZeros bool
-	// draft becomes the snapshot, and captured holds the large files until their pages have been stored.
-	draft, captured *snapshot.Draft
-	files           []vmm.PagedFile
+	// draft becomes the snapshot.
+	draft *snapshot.Draft
+	// captured is where the runtime writes. The large files never leave it, since only their pages are stored.
+	captured string
+	files    []vmm.PagedFile
 	// parent may be nil.
 	parent *snapshot.Artifact
 	// hasDisk is set if the runtime has the disk in a file of its own, which has then been cloned.
@@ -106,7 +109,7 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	if err != nil {
 		return nil, err
 	}
-	captured, err := l.Artifacts.NewDraft()
+	captured, err := in.makeCaptureFolder()
 	if err != nil {
 		draft.Discard()
 		return nil, err
@@ -122,9 +125,21 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	s.pages.Inherit(onDisk.find(l.Artifacts), names)
 	s.overZeros = known && p == parent{}
 	hasParentsMemory := s.parent != nil && s.pages.InheritedFrom(l.memoryName()) == p.Identity
-	s.overParent = hasParentsMemory && l.holesAreExact(captured.Dir)
+	s.overParent = hasParentsMemory && l.holesAreExact(captured)
 	in.writeBackDisk()
 	return s, nil
+}
+
+// makeCaptureFolder prefers the disks' file system, since XFS takes a large write in half of ext4's time.
+// A VMM writes into its jail, and so on the artifacts' file system.
+func (in *Instance) makeCaptureFolder() (string, error) {
+	if in.launcher.splitter() == nil {
+		return os.MkdirTemp(in.cfg.Dir, "capture")
+	}
+	if err := os.MkdirAll(in.diskFolder(), 0o700); err != nil { // an earlier release made none
+		return "", err
+	}
+	return os.MkdirTemp(in.diskFolder(), "capture")
 }
 
 // holesAreExact asks again after a no, which a full disk may have caused.
@@ -137,7 +152,7 @@ func (l *Launcher) holesAreExact(dir string) bool {
 
 // Capture takes the state of a frozen machine. Whatever happens the machine lives, perhaps paused.
 func (s *Saving) Capture(ctx context.Context) error {
-	done, err := s.in.makeRoomToSave(ctx, s.draft.Dir)
+	done, err := s.in.makeRoomToSave(ctx, s.captured)
 	if err != nil {
 		return err
 	}
@@ -147,13 +162,13 @@ func (s *Saving) Capture(ctx context.Context) error {
 		return err
 	}
 	for _, file := range files {
-		if file.Live {
-			s.hasDisk = true
-			err = s.in.captureClone(file.Path, file.Name)
-		} else {
-			err = s.setAside(file)
+		if !file.Live {
+			file.OnlyChanges = file.OnlyChanges && s.overParent
+			s.files = append(s.files, file)
+			continue
 		}
-		if err != nil {
+		s.hasDisk = true
+		if err := s.in.captureClone(file.Path, file.Name); err != nil {
 			return err
 		}
 	}
@@ -162,25 +177,38 @@ func (s *Saving) Capture(ctx context.Context) error {
 
 func (s *Saving) write(ctx context.Context) ([]vmm.PagedFile, error) {
 	if s.diskOnly {
-		return s.in.CaptureDisk(ctx, s.draft.Dir)
+		return s.in.CaptureDisk(ctx, s.captured)
 	}
-	return s.in.capture(ctx, s.draft.Dir, s.overParent || s.overZeros, s.in.launcher.splitter())
+	return s.in.capture(ctx, s.captured, s.overParent || s.overZeros, s.in.launcher.splitter())
 }
 
-func (s *Saving) setAside(file vmm.PagedFile) error {
-	from := file.Path
-	file.Path = filepath.Join(s.captured.Dir, file.Name)
-	file.OnlyChanges = file.OnlyChanges && s.overParent
-	s.files = append(s.files, file)
-	return os.Rename(from, file.Path)
+// addSmallFiles gives the draft all that was captured but the large files.
+func (s *Saving) addSmallFiles() error {
+	entries, err := os.ReadDir(s.captured)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if slices.ContainsFunc(s.files, func(large vmm.PagedFile) bool { return large.Name == name }) {
+			continue
+		}
+		if err := sparse.Share(filepath.Join(s.captured, name), filepath.Join(s.draft.Dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Publish makes the snapshot durable, and the parent of the machine's next one.
 func (s *Saving) Publish(ctx context.Context, name string) (*snapshot.Artifact, error) {
 	if splitter := s.in.launcher.splitter(); splitter != nil {
-		if err := splitter.FinishCapture(s.draft.Dir); err != nil {
+		if err := splitter.FinishCapture(s.captured); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.addSmallFiles(); err != nil {
+		return nil, err
 	}
 	for _, file := range s.files {
 		if err := s.addFile(ctx, file); err != nil {
@@ -275,7 +303,7 @@ func (s *Saving) Close() {
 	for _, file := range []string{s.in.launcher.Runtime.DiskName(), s.in.launcher.memoryName()} {
 		_ = os.Remove(s.in.capturedPath(file)) // unless it has become a base
 	}
-	go s.captured.Discard()
+	go os.RemoveAll(s.captured) //nolint:errcheck // or it goes with the machine
 }
 
 // CollectExpanded removes the whole files of the snapshots that are no longer being restored.

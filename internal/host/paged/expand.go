@@ -2,6 +2,7 @@ package paged
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -13,15 +14,16 @@ import (
 )
 
 const (
-	// expandedDir is beside the artifacts, on their file system. Nothing in it is synced, so a start empties it.
-	expandedDir snapshot.Kind = "expanded"
+	// earlierDir is where an earlier release kept them.
+	earlierDir snapshot.Kind = "expanded"
 	// expandedIdle is how long whole files wait for another restore.
 	expandedIdle = 10 * time.Second
 )
 
 // Expansions are snapshots' files made whole again, as a runtime reads them. All who restore one snapshot get the
-// same files, and so share their pages. The zero value is ready.
+// same files, and so share their pages. Reset makes it ready.
 type Expansions struct {
+	dir       string
 	expanding keylock.Locks
 }
 
@@ -34,7 +36,7 @@ func (x *Expansions) Expand(
 	}
 	id := Identity(a)
 	unpin := artifacts.Pin(id)
-	dir = artifacts.Path(expandedDir, id)
+	dir = filepath.Join(x.dir, id)
 	if err := x.fill(ctx, artifacts, a, dir, omit); err != nil {
 		unpin()
 		return "", nil, err
@@ -94,7 +96,7 @@ func writeIfAbsent(path string, write func(to string) error) error {
 func (x *Expansions) Offer(artifacts *snapshot.Store, a *snapshot.Artifact, name, path string) {
 	id := Identity(a)
 	defer artifacts.Pin(id)()
-	dir := artifacts.Path(expandedDir, id)
+	dir := filepath.Join(x.dir, id)
 	if os.MkdirAll(dir, 0o700) == nil && os.Chmod(path, 0o444) == nil {
 		_ = os.Rename(path, filepath.Join(dir, name))
 	}
@@ -103,12 +105,12 @@ func (x *Expansions) Offer(artifacts *snapshot.Store, a *snapshot.Artifact, name
 // Collect removes the files that no restore has asked for lately. It keeps
 // those that a machine has a link to, for the next clone to share.
 func (x *Expansions) Collect(ctx context.Context, artifacts *snapshot.Store) error {
-	entries, _ := os.ReadDir(artifacts.Path(expandedDir, "."))
+	entries, _ := os.ReadDir(x.dir)
 	for _, e := range entries {
 		if artifacts.Pinned(e.Name()) {
 			continue
 		}
-		dir := artifacts.Path(expandedDir, e.Name())
+		dir := filepath.Join(x.dir, e.Name())
 		unlock, err := x.expanding.Lock(ctx, dir)
 		if err != nil {
 			return err
@@ -131,7 +133,8 @@ func removeUnlinked(dir string) {
 	_ = os.Remove(dir) // it stays unless it is empty
 }
 
-// Reset removes what an earlier daemon left, which a loss of power may have damaged.
-func (*Expansions) Reset(artifacts *snapshot.Store) error {
-	return os.RemoveAll(artifacts.Path(expandedDir, "."))
+// Reset starts with an empty folder, since nothing in it is synced. It must come before any other call.
+func (x *Expansions) Reset(artifacts *snapshot.Store, dir string) error {
+	x.dir = dir
+	return errors.Join(os.RemoveAll(dir), os.RemoveAll(artifacts.Path(earlierDir, ".")))
 }

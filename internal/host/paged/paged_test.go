@@ -93,7 +93,7 @@ func (f fixture) save(parent saved, content []byte, asChanges bool) saved {
 
 func (f fixture) restore(s saved) error {
 	var x Expansions
-	require.NoError(f.t, x.Reset(f.store))
+	require.NoError(f.t, x.Reset(f.store, f.t.TempDir()))
 	dir, release, err := x.Expand(f.t.Context(), f.store, s.Artifact)
 	if err != nil {
 		return err

@@ -84,9 +84,9 @@ func (w *workload) summary(from int) string {
 		median(w.frozen[from:]), median(w.reply[from:]), median(w.stored[from:]))
 }
 
-// restore waits until no whole copy of an earlier one is left to use.
+// restore waits until no whole copy of an earlier one's memory is left to use.
 func (w *workload) restore(index int) (ms float64) {
-	Eventually(w.T, "nothing is expanded", func() bool { return len(w.Node.Artifacts("expanded", "*")) == 0 })
+	Eventually(w.T, "nothing is expanded", func() bool { return len(NamesIn(w.Node.DisksDir(w.T)+"/expanded")) == 0 })
 	var b Box
 	ms = milliseconds(func() { b = w.Node.NewBox(w.T, client.CreateRequest{Template: w.snapshots[index]}) })
 	require.Equal(w.T, "500", b.Sh("ls file-* | wc -l"))
@@ -94,7 +94,7 @@ func (w *workload) restore(index int) (ms float64) {
 	return ms
 }
 
-// benchFork uses a smaller sandbox, since each copy on gVisor holds all its memory and files.
+// benchFork uses a smaller sandbox, since each copy on gVisor holds all its memory.
 func benchFork(t *testing.T, n *Node) {
 	b := n.NewBox(t, client.CreateRequest{})
 	b.Sh("head -c 32M /dev/urandom > /dev/shm/data")

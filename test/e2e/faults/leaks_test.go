@@ -227,7 +227,7 @@ func (c *checker) strayFiles() []string {
 
 // unlinkedExpansions are the whole files of snapshots that no machine maps.
 func (c *checker) unlinkedExpansions() []string {
-	return slices.DeleteFunc(c.host.Artifacts("expanded", "*/*"), func(path string) bool {
+	return slices.DeleteFunc(Must(filepath.Glob(c.host.DisksDir(c.t)+"/expanded/*/*"))(c.t), func(path string) bool {
 		var stat syscall.Stat_t
 		return syscall.Stat(path, &stat) != nil || stat.Nlink > 1
 	})

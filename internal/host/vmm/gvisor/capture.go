@@ -167,7 +167,7 @@ func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine
 	defer os.RemoveAll(dir)
 	prefix := strings.TrimSuffix(saved, indexFile+compressed)
 	for _, name := range []string{diskManifest, pagesFile, pagesMetaFile} {
-		if err := os.Link(prefix+name, filepath.Join(dir, name)); err != nil {
+		if err := os.Symlink(prefix+name, filepath.Join(dir, name)); err != nil {
 			return nil, err
 		}
 	}

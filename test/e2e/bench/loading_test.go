@@ -119,14 +119,15 @@ func benchOnceLoaded(t *testing.T, n *Node, image string) {
 	boxes := []Box{startNewestRelease(t).NewBox(t, request), early, n.NewBox(t, request)}
 	for what, script := range map[string]string{
 		"python3 -c 1": "python3 -c 1",
-		"an untar":     "rm -rf /out; mkdir /out; tar -xf /files.tar -C /out",
+		"an untar":     "tar -xf /files.tar -C /out",
 	} {
 		times := make([][]float64, len(boxes))
-		for round := range 22 {
+		for round := range 16 {
 			for i, b := range boxes {
 				if round == 0 {
 					b.Sh("tar -cf /files.tar /usr/lib/python3* /usr/share/perl*")
 				}
+				b.Sh("rm -rf /out; mkdir /out; sleep 0.1")
 				times[i] = append(times[i], milliseconds(func() { b.Sh(script) }))
 			}
 		}

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,6 +42,7 @@ func timeSteps(t *testing.T, n *Node, filesMiB int) steps {
 	b.Sh("head -c 64M /dev/urandom > /dev/shm/memory")
 	b.Sh(fmt.Sprintf("for i in $(seq %d); do head -c 1M /dev/urandom > file-$i; done", filesMiB))
 	t.Logf("the first snapshot of %d MiB takes %.0f ms", filesMiB, milliseconds(func() { b.TakeSnapshot() }))
+	syscall.Sync() // or the first steps would wait for what starting the nodes has written
 	var snapshot, rollback, fork []float64
 	change := func() { b.Sh("head -c 1M /dev/urandom > file-1") }
 	for range 5 {

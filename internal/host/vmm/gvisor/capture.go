@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
+	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 )
 
 const (
@@ -160,14 +161,14 @@ func (r *Runtime) bootFromDisk(ctx context.Context, cfg vmm.Config) (vmm.Machine
 	if saved == "" { // it has just been captured, or by an earlier release
 		return r.start(ctx, cfg, origin{SavedDisk: cfg.SavedDisk})
 	}
-	dir := cfg.Dir + "/saved-disk"
+	dir := cfg.DiskFile + ".saved" // where its files can be linked
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	prefix := strings.TrimSuffix(saved, indexFile+compressed)
 	for _, name := range []string{diskManifest, pagesFile, pagesMetaFile} {
-		if err := os.Symlink(prefix+name, filepath.Join(dir, name)); err != nil {
+		if err := sparse.Share(prefix+name, filepath.Join(dir, name)); err != nil {
 			return nil, err
 		}
 	}

@@ -42,9 +42,9 @@ type load struct {
 	// isResumed is set if an earlier daemon has written to part.
 	isResumed bool
 	// dropped ends when the store forgets the load.
-	dropped context.Context
-	drop    context.CancelFunc
-	filling sync.Once
+	dropped  context.Context
+	drop     context.CancelFunc
+	fillOnce sync.Once
 
 	mu       sync.Mutex
 	states   []chunkState

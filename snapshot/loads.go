@@ -139,7 +139,7 @@ func (s *Store) RunLoads(ctx context.Context, log *slog.Logger) {
 			var names []string
 			for _, l := range s.loads.all() {
 				names = append(names, l.ref.Name)
-				l.filling.Do(func() { fills.Go(func() { s.fill(ctx, l, turns, log) }) })
+				l.fillOnce.Do(func() { fills.Go(func() { s.fill(ctx, l, turns, log) }) })
 			}
 			return s.keepInBucket(ctx, names)
 		},

@@ -19,7 +19,7 @@ import (
 // another clone, and stores the blocks that the two do not share. A microVM's memory has a base too, which it maps.
 const (
 	liveFile = "disk"
-	// capturedPrefix is followed by a file's name in the snapshot that is being taken.
+	// capturedPrefix starts the names of a save's own files and folders.
 	capturedPrefix = "captured@"
 	basePrefix     = "base@"
 )
@@ -62,16 +62,36 @@ func (l *Launcher) cloneDisk(ctx context.Context, from *paged.Files, diskFile st
 func (in *Instance) diskFolder() string { return filepath.Dir(in.cfg.DiskFile) }
 
 // writeBackDisk comes before a freeze, since a clone waits for the pages that are only in the cache.
-func (in *Instance) writeBackDisk() {
+func (in *Instance) writeBackDisk() error {
 	if !in.launcher.Disks.CanClone {
-		return
+		return nil
 	}
 	disk, err := os.Open(in.cfg.DiskFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // an earlier release has started the machine
+	}
 	if err != nil {
-		return // an earlier release has started the machine
+		return err
 	}
 	defer disk.Close()
-	_ = unix.SyncFileRange(int(disk.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) // the clone meets any error
+	err = unix.SyncFileRange(int(disk.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	return os.NewSyscallError("write the disk back", err)
+}
+
+// adoptDisk removes what a save that was cut has left, and goes on with what the last daemon was waiting for.
+func (in *Instance) adoptDisk() {
+	_ = os.MkdirAll(in.diskFolder(), 0o700) // an earlier release made none, and a save reports its lack
+	for _, dir := range []string{in.cfg.Dir, in.diskFolder()} {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name(), capturedPrefix) {
+				_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // or it goes with the machine
+			}
+		}
+	}
+	if in.isFillingDisk() {
+		go in.useDiskOnceFilled()
+	}
 }
 
 func (in *Instance) capturedPath(file string) string {
@@ -80,9 +100,6 @@ func (in *Instance) capturedPath(file string) string {
 
 // captureClone makes a clone or a copy that is to be a file of the next snapshot.
 func (in *Instance) captureClone(from, file string) error {
-	if err := os.MkdirAll(in.diskFolder(), 0o700); err != nil { // an earlier release made none
-		return err
-	}
 	if err := os.RemoveAll(in.capturedPath(file)); err != nil {
 		return err
 	}

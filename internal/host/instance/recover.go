@@ -49,6 +49,7 @@ func (l *Launcher) recoverOne(found *Recovered, name string, wanted bool) error 
 	in.setMachine(machine)
 	in.recallAgent()
 	in.adoptMemory()
+	in.adoptDisk()
 	found.Adopted = append(found.Adopted, in)
 	return in.attachGateway()
 }

@@ -39,6 +39,9 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	if err := in.awaitLoaded(ctx); err != nil {
 		return nil, err
 	}
+	if err := in.writeBackDisk(); err != nil {
+		return nil, err
+	}
 	l := in.launcher
 	draft, err := l.Artifacts.NewDraft()
 	if err != nil {
@@ -61,7 +64,6 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 	s.overZeros = known && p == parent{}
 	hasParentsMemory := s.parent != nil && s.pages.InheritedFrom(l.memoryName()) == p.Identity
 	s.overParent = hasParentsMemory && l.holesAreExact(captured)
-	in.writeBackDisk()
 	return s, nil
 }
 
@@ -69,12 +71,9 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 // A VMM writes into its jail, and so on the artifacts' file system.
 func (in *Instance) makeCaptureFolder() (string, error) {
 	if in.launcher.splitter() == nil {
-		return os.MkdirTemp(in.cfg.Dir, "capture")
+		return os.MkdirTemp(in.cfg.Dir, capturedPrefix)
 	}
-	if err := os.MkdirAll(in.diskFolder(), 0o700); err != nil { // an earlier release made none
-		return "", err
-	}
-	return os.MkdirTemp(in.diskFolder(), "capture")
+	return os.MkdirTemp(in.diskFolder(), capturedPrefix)
 }
 
 // holesAreExact asks again after a no, which a full disk may have caused.

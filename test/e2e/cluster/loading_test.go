@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -56,29 +55,31 @@ func TestASandboxStartsBeforeItsHostHasItsFiles(t *testing.T) {
 
 const sleeperChecksums = "busybox md5sum /data /dev/shm/data"
 
+func isOn(fileSystem int64, path string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(path, &stat) == nil && stat.Type == fileSystem
+}
+
 func testLoadingResume(f *JoinedFleet, host JoinedMember, b Box, checksums string) {
 	t := b.T
-	mend := f.Bucket.Tamper(func(_ *http.Request, body []byte) bool {
-		return Runtime == "gvisor" || len(body) <= 1<<20 // a microVM needs no more at once, and resumes slowly here
-	})
 	f.Bucket.Limit(4)
 	require.Equal(t, host.ID, b.Resume().Host)
-	assert.Positive(t, host.LoadingBytes(t))
+	machine := fmt.Sprint("/proc/", Processes("/" + b.ID + "-")[0])
+	if Runtime == "firecracker" { // an emulated one resumes more slowly than it loads
+		assert.True(t, isOn(unix.FUSE_SUPER_MAGIC, machine+"/root/memory"))
+	} else {
+		assert.Positive(t, host.LoadingBytes(t))
+	}
 	b.Sh("echo new > /new")
 	f.Bucket.Limit(1000)
-	mend()
 	assert.Equal(t, checksums, b.Sh(sleeperChecksums))
 
 	saved := b.TakeSnapshot()
 	assert.Less(t, saved.StoredBytes, int64(12<<20), "it shares the pages that it has loaded")
 	if Runtime == "firecracker" {
 		Eventually(t, "its drive is the file itself", func() bool {
-			pids := Processes("/" + b.ID + "-")
-			open, _ := filepath.Glob(fmt.Sprint("/proc/", pids[0], "/fd/*"))
-			return slices.ContainsFunc(open, func(descriptor string) bool {
-				var stat unix.Statfs_t
-				return unix.Statfs(descriptor, &stat) == nil && stat.Type == unix.XFS_SUPER_MAGIC
-			})
+			open, _ := filepath.Glob(machine + "/fd/*")
+			return slices.ContainsFunc(open, func(file string) bool { return isOn(unix.XFS_SUPER_MAGIC, file) })
 		})
 	}
 	b.Sh("rm /new /data")
@@ -115,7 +116,8 @@ func testLoadingUnderFaults(
 	b, doomed := start(), start()
 	b.Sh("busybox dd if=/dev/zero of=/on-disk bs=1000 seek=1 count=1 conv=notrunc,fsync")
 	clear(onDisk[1000:2000])
-	readers := []string{b.Background("busybox md5sum /in-image"), b.Background("busybox md5sum /on-disk")}
+	// It is one call, because a read that waits may stall the whole sandbox.
+	reader := b.Background("busybox md5sum /in-image > /a & busybox md5sum /on-disk > /b; wait; cat /a /b; echo end")
 	doomed.Background("cat /in-image > /dev/null & cat /on-disk > /dev/null")
 	Refused(t, "unavailable", ErrorOf(f.API.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{})))
 	assert.Positive(t, second.LoadingBytes(t))
@@ -126,11 +128,10 @@ func testLoadingUnderFaults(
 	mend()
 	time.Sleep(time.Second)
 	require.NoError(t, second.Launch())
-	for i, content := range [][]byte{inImage, onDisk} {
-		stream := Must(f.API.Attach(ctx, b.ID, readers[i], nil))(t)
-		assert.Equal(t, fmt.Sprintf("%x", md5.Sum(content)), strings.Fields(ReadUntil(t, stream, "\n"))[0])
-		stream.Close()
-	}
+	stream := Must(f.API.Attach(ctx, b.ID, reader, nil))(t)
+	defer stream.Close()
+	want := fmt.Sprintf("%x  /in-image\n%x  /on-disk\nend\n", md5.Sum(inImage), md5.Sum(onDisk))
+	assert.Equal(t, want, ReadUntil(t, stream, "end\n"))
 
 	t.Log("the rest is filled in, and the sandbox can be a parent")
 	Eventually(t, "all is loaded", func() bool { return second.LoadingBytes(t) == 0 })

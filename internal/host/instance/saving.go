@@ -16,11 +16,11 @@ import (
 // Saving is a snapshot that stores only what its parent lacks. The machine need be frozen only for Capture.
 type Saving struct {
 	// FrozenAt is for whoever freezes the machine to set.
-	FrozenAt time.Time
+	FrozenAt   time.Time
+	IsDiskOnly bool
 
-	in       *Instance
-	pages    *paged.Writer
-	diskOnly bool
+	in    *Instance
+	pages *paged.Writer
 	// overParent and overZeros say what the pages that the runtime has not seen change hold, if that is known.
 	overParent, overZeros bool
 	// draft becomes the snapshot.
@@ -52,7 +52,7 @@ func (in *Instance) BeginSave(ctx context.Context, diskOnly bool) (*Saving, erro
 		draft.Discard()
 		return nil, err
 	}
-	s := &Saving{in: in, diskOnly: diskOnly, draft: draft, captured: captured}
+	s := &Saving{in: in, IsDiskOnly: diskOnly, draft: draft, captured: captured}
 	p, known := in.readParent(parentFile)
 	onDisk, _ := in.readParent(diskParentFile)
 	defer l.Artifacts.Pin(p.Name, onDisk.Name)()
@@ -110,7 +110,7 @@ func (s *Saving) Capture(ctx context.Context) error {
 }
 
 func (s *Saving) write(ctx context.Context) ([]vmm.PagedFile, error) {
-	if s.diskOnly {
+	if s.IsDiskOnly {
 		return s.in.CaptureDisk(ctx, s.captured)
 	}
 	return s.in.capture(ctx, s.captured, s.overParent || s.overZeros, s.in.launcher.splitter())
@@ -157,7 +157,7 @@ func (s *Saving) Publish(ctx context.Context, name string) (*snapshot.Artifact, 
 		return nil, err
 	}
 	manifest := s.in.manifest()
-	if s.diskOnly {
+	if s.IsDiskOnly {
 		manifest = s.in.diskManifest()
 	}
 	manifest.Requires = packs

@@ -43,10 +43,12 @@ func (s *Service) capture(ctx context.Context, sb *sandbox, who model.Actor, as 
 	}
 	defer s.cfg.Launcher.Artifacts.Pin(as.ID)()
 	cause := fault.New(apitype.CodeInterrupted, "the call was cut by a snapshot of sandbox %s; repeat it", sb.id)
-	saving, saveErr := s.freezeAndCapture(ctx, sb, as.DiskOnly, instance.Interruption{Cause: cause, IsBrief: true})
-	if saveErr == nil {
-		defer saving.Close()
+	saving, err := s.beginSave(ctx, sb, as.DiskOnly)
+	if err != nil {
+		return err
 	}
+	defer saving.Close()
+	saveErr := s.freezeAndCapture(ctx, sb, saving, instance.Interruption{Cause: cause, IsBrief: true})
 	thawErr := s.thawUnlessPaused(sb)
 	if err := errors.Join(saveErr, thawErr); err != nil {
 		return err
@@ -112,11 +114,14 @@ func (s *Service) saveAndEnd(
 		return s.thawUnlessPaused(sb)
 	}
 	cause := suspendedCause(sb, change.Reason)
-	saving, err := s.freezeAndCapture(ctx, sb, diskOnly, instance.Interruption{Cause: cause})
+	saving, err := s.beginSave(ctx, sb, diskOnly)
 	if err != nil {
-		return errors.Join(err, undo())
+		return err
 	}
 	defer saving.Close()
+	if err := s.freezeAndCapture(ctx, sb, saving, instance.Interruption{Cause: cause}); err != nil {
+		return errors.Join(err, undo())
+	}
 	saved, err := s.publish(ctx, sb, saving, as)
 	if err != nil {
 		return errors.Join(err, undo())
@@ -142,10 +147,8 @@ func (s *Service) saveAndEnd(
 	}
 }
 
-// freezeAndCapture leaves the machine to be thawed, whatever happens.
-func (s *Service) freezeAndCapture(
-	ctx context.Context, sb *sandbox, diskOnly bool, why instance.Interruption,
-) (*instance.Saving, error) {
+// beginSave leaves nothing to thaw. A thaw would wait for a machine that is stalled on a read from the object store.
+func (s *Service) beginSave(ctx context.Context, sb *sandbox, diskOnly bool) (*instance.Saving, error) {
 	if err := s.cfg.Disk.AdmitSave(); err != nil {
 		return nil, s.explainSave(sb, err)
 	}
@@ -159,20 +162,22 @@ func (s *Service) freezeAndCapture(
 	if err != nil {
 		return nil, s.explainSave(sb, err)
 	}
-	defer s.daemon.ObserveSince("capture", time.Now())
-	err = s.freeze(ctx, sb, why)
-	saving.FrozenAt = time.Now()
-	if err == nil && diskOnly {
-		err = s.explainSave(sb, sb.unflushed)
-	}
-	if err == nil {
-		err = s.explainSave(sb, saving.Capture(ctx))
-	}
-	if err != nil {
-		saving.Close()
-		return nil, err
-	}
 	return saving, nil
+}
+
+// freezeAndCapture leaves the machine to be thawed, whatever happens.
+func (s *Service) freezeAndCapture(
+	ctx context.Context, sb *sandbox, saving *instance.Saving, why instance.Interruption,
+) error {
+	defer s.daemon.ObserveSince("capture", time.Now())
+	if err := s.freeze(ctx, sb, why); err != nil {
+		return err
+	}
+	saving.FrozenAt = time.Now()
+	if saving.IsDiskOnly && sb.unflushed != nil {
+		return s.explainSave(sb, sb.unflushed)
+	}
+	return s.explainSave(sb, saving.Capture(ctx))
 }
 
 // lookForContainers comes before a freeze, since a frozen guest cannot be asked.

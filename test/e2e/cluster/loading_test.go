@@ -116,9 +116,12 @@ func testLoadingUnderFaults(
 	b, doomed := start(), start()
 	b.Sh("busybox dd if=/dev/zero of=/on-disk bs=1000 seek=1 count=1 conv=notrunc,fsync")
 	clear(onDisk[1000:2000])
-	// It is one call, because a read that waits may stall the whole sandbox.
-	reader := b.Background("busybox md5sum /in-image > /a & busybox md5sum /on-disk > /b; wait; cat /a /b; echo end")
-	doomed.Background("cat /in-image > /dev/null & cat /on-disk > /dev/null")
+	// Each is one call that is answered first, because a read that waits may stall the whole sandbox.
+	pause := Scaled("", "sleep 2; ")
+	const checksums = "busybox md5sum /in-image > /a & busybox md5sum /on-disk > /b; wait; cat /a /b; echo end"
+	reader := b.Background(pause + checksums)
+	doomed.Background(pause + "cat /in-image > /dev/null & cat /on-disk > /dev/null")
+	time.Sleep(Scaled(0, 10*time.Second)) // until both are waiting
 	Refused(t, "unavailable", ErrorOf(f.API.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{})))
 	assert.Positive(t, second.LoadingBytes(t))
 	require.NoError(t, f.API.Delete(ctx, doomed.ID))

@@ -35,8 +35,12 @@ func Open(dataDir, runDir string) (*FS, error) {
 	plain := &FS{Dir: filepath.Join(dataDir, folderName)}
 	img := &image{path: filepath.Join(dataDir, imageName), dir: filepath.Join(runDir, folderName)}
 	mounted := &FS{Dir: img.dir, CanClone: true, image: img}
-	if img.isAttached() {
-		if err := img.reopen(); err != nil {
+	device, err := img.device()
+	if err != nil {
+		return nil, fmt.Errorf("find out whether running sandboxes have their disks in %s: %w", img.path, err)
+	}
+	if device != "" {
+		if err := img.reopen(device); err != nil {
 			return nil, fmt.Errorf("open %s, which has the disks of running sandboxes: %w", img.path, err)
 		}
 		return mounted, nil

@@ -141,6 +141,18 @@ func TestOnlyAFileSystemThatIsInUseIsTakenOver(t *testing.T) {
 	assert.NoFileExists(t, disk.Name())
 }
 
+func TestAFileSystemThatMayBeInUseIsNotDeleted(t *testing.T) {
+	f := newFixture(t, "512M")
+	require.NoError(t, os.WriteFile(f.Dir+"/disk", nil, 0o600))
+	path := os.Getenv("PATH")
+	t.Setenv("PATH", t.TempDir())
+	_, err := Open(f.dataDir, f.runDir)
+	assert.ErrorContains(t, err, "losetup")
+	t.Setenv("PATH", path)
+	f.open()
+	assert.FileExists(t, f.Dir+"/disk")
+}
+
 func TestWithoutXFSFilesAreCopied(t *testing.T) {
 	f := newFixture(t, "512M")
 	require.NoError(t, f.Remove())

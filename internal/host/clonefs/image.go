@@ -3,7 +3,9 @@ package clonefs
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,21 +37,18 @@ func run(program string, args ...string) (string, error) {
 }
 
 // device is empty if the file has none, as after a reboot or in a copy of the data folder.
-func (m *image) device() string {
-	if _, err := os.Stat(m.path); err != nil {
-		return ""
+// It also finds a file system that only running machines hold, as after a restart in a new container.
+func (m *image) device() (string, error) {
+	if _, err := os.Stat(m.path); errors.Is(err, fs.ErrNotExist) {
+		return "", nil
 	}
-	device, _ := run("losetup", "--list", "--noheadings", "--output=NAME", "--associated", m.path)
-	return device
+	return run("losetup", "--list", "--noheadings", "--output=NAME", "--associated", m.path)
 }
 
 func (m *image) isMounted() bool {
 	points, _ := osthread.MountPoints()
 	return slices.Contains(points, m.dir)
 }
-
-// isAttached also finds a file system that only running machines hold, as after a restart in a new container.
-func (m *image) isAttached() bool { return m.device() != "" }
 
 func (m *image) create() error {
 	m.unmount() // one whose file has been deleted
@@ -78,9 +77,9 @@ func (m *image) create() error {
 	return m.openBallast()
 }
 
-func (m *image) reopen() error {
+func (m *image) reopen(device string) error {
 	if !m.isMounted() {
-		if err := m.mount(m.device()); err != nil {
+		if err := m.mount(device); err != nil {
 			return err
 		}
 	}
@@ -102,6 +101,10 @@ func (m *image) unmount() { _ = unix.Unmount(m.dir, unix.MNT_DETACH) } // if it 
 
 // extend adds free space at the end.
 func (m *image) extend(file *os.File, bytes int64) error {
+	device, err := m.device()
+	if err != nil {
+		return err
+	}
 	info, err := file.Stat()
 	if err != nil {
 		return err
@@ -110,7 +113,7 @@ func (m *image) extend(file *os.File, bytes int64) error {
 		_ = file.Truncate(info.Size()) // a part may have been allocated
 		return os.NewSyscallError("fallocate", err)
 	}
-	if _, err := run("losetup", "--set-capacity", m.device()); err != nil {
+	if _, err := run("losetup", "--set-capacity", device); err != nil {
 		return err
 	}
 	_, err = run("xfs_growfs", "-d", m.dir)

@@ -57,7 +57,7 @@ func (l *Launcher) openSource(ctx context.Context, from *snapshot.Artifact, omit
 	if s.isMemoryApart {
 		omit = append(omit, memory)
 	}
-	s.dir, s.release, err = l.expansions.Expand(ctx, l.Artifacts, from, omit...)
+	s.dir, s.release, err = l.expansions.Expand(ctx, files, omit...)
 	return s, err
 }
 

@@ -3,13 +3,14 @@ package paged
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/keylock"
-	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
 
@@ -28,52 +29,39 @@ type Expansions struct {
 }
 
 // Expand returns a folder with a snapshot's files, which stays until release is called. It may lack those in omit.
-func (x *Expansions) Expand(
-	ctx context.Context, artifacts *snapshot.Store, a *snapshot.Artifact, omit ...string,
-) (dir string, release func(), _ error) {
+func (x *Expansions) Expand(ctx context.Context, files *Files, omit ...string) (dir string, release func(), _ error) {
+	a := files.Snapshot
 	if !isPaged(a) {
 		return a.Dir, func() {}, nil
 	}
 	id := Identity(a)
-	unpin := artifacts.Pin(id)
+	unpin := files.artifacts.Pin(id)
 	dir = filepath.Join(x.dir, id)
-	if err := x.fill(ctx, artifacts, a, dir, omit); err != nil {
+	if err := x.fill(ctx, files, dir, omit); err != nil {
 		unpin()
 		return "", nil, err
 	}
 	return dir, unpin, nil
 }
 
-func (x *Expansions) fill(
-	ctx context.Context, artifacts *snapshot.Store, a *snapshot.Artifact, dir string, omit []string,
-) error {
+func (x *Expansions) fill(ctx context.Context, files *Files, dir string, omit []string) error {
 	unlock, err := x.expanding.Lock(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := a.Verify(); err != nil { // the map says how much is written where
-		return err
-	}
-	m, err := readMap(a)
-	if err != nil {
-		return err
-	}
-	for _, name := range omit {
-		delete(m.Files, name)
-	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	for name := range a.Files {
-		clone := func(to string) error { return sparse.Clone(filepath.Join(a.Dir, name), to, 0o444) }
-		if err := writeIfAbsent(filepath.Join(dir, name), clone); err != nil {
-			return err
+	names := slices.Collect(maps.Keys(files.Snapshot.Files))
+	for name := range files.pages.Files {
+		if !slices.Contains(omit, name) {
+			names = append(names, name)
 		}
 	}
-	for name := range m.Files {
-		expand := func(to string) error { return m.write(ctx, artifacts, name, to) }
-		if err := writeIfAbsent(filepath.Join(dir, name), expand); err != nil {
+	for _, name := range names {
+		write := func(to string) error { return files.Write(ctx, name, to) }
+		if err := writeIfAbsent(filepath.Join(dir, name), write); err != nil {
 			return err
 		}
 	}

@@ -29,7 +29,7 @@ func OpenFiles(artifacts *snapshot.Store, a *snapshot.Artifact) (*Files, error) 
 	if !isPaged(a) {
 		return &Files{a, artifacts, new(pageMap)}, nil
 	}
-	if err := a.Verify(); err != nil {
+	if err := a.Verify(); err != nil { // the map says how much is written where
 		return nil, err
 	}
 	pages, err := readMap(a)

@@ -94,7 +94,11 @@ func (f fixture) save(parent saved, content []byte, asChanges bool) saved {
 func (f fixture) restore(s saved) error {
 	var x Expansions
 	require.NoError(f.t, x.Reset(f.store, f.t.TempDir()))
-	dir, release, err := x.Expand(f.t.Context(), f.store, s.Artifact)
+	files, err := OpenFiles(f.store, s.Artifact)
+	if err != nil {
+		return err
+	}
+	dir, release, err := x.Expand(f.t.Context(), files)
 	if err != nil {
 		return err
 	}

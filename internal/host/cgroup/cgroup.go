@@ -4,8 +4,10 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -247,6 +249,22 @@ func (g Group) Start(cmd *exec.Cmd, enter func() error) error {
 		}
 		return cmd.Start()
 	})
+}
+
+// StartServer starts cmd inside g, and returns what it has said by the time it closes its output. The server runs on,
+// unless ctx ends before that.
+func (g Group) StartServer(ctx context.Context, cmd *exec.Cmd) (said string, _ error) {
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return "", err
+	}
+	if err := g.Start(cmd, nil); err != nil {
+		return "", err
+	}
+	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
+	text, err := io.ReadAll(out)
+	go cmd.Wait() //nolint:errcheck // it is only reaped
+	return string(text), err
 }
 
 // PIDs lists g's processes.

@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -153,18 +152,11 @@ func (f *FS) ensureServerLocked(ctx context.Context) error {
 	cmd.Args[0] = "hearth"
 	cmd.Dir = "/"
 	cmd.Env = []string{}
-	out, err := cmd.StdoutPipe()
+	said, err := f.Group.StartServer(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	cmd.Stderr = cmd.Stdout
-	if err := f.Group.Start(cmd, nil); err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-	said, _ := io.ReadAll(out)
-	go cmd.Wait() //nolint:errcheck // it is only reaped
-	if string(said) != mountedWord {
+	if said != mountedWord {
 		return fmt.Errorf("the FUSE server did not start: %.500s", said)
 	}
 	return nil

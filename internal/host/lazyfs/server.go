@@ -20,6 +20,7 @@ const mountedWord = "mounted\n"
 func Serve(dir string) error {
 	server, err := mount(dir)
 	if err != nil {
+		fmt.Print(err) // only this output is read
 		return err
 	}
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) // a container may not allow it

@@ -3,7 +3,6 @@ package gvisor
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -103,17 +102,11 @@ func startVolumeServer(ctx context.Context, cfg vmm.Config, index int, folder vo
 	cmd := exec.Command(filepath.Join(cfg.Kit, agentFile), "-mount", target, "-folder", folder.Dir, "-limit", limit)
 	// The kit of an older snapshot would refuse flags.
 	cmd.Env = []string{"HOLD_FILE=" + cfg.HoldFile(), "KEPT_NOTES=" + cfg.Dir}
-	out, err := cmd.StdoutPipe()
+	said, err := cfg.Group.StartServer(ctx, cmd)
 	if err != nil {
 		return err
 	}
-	if err := cfg.Group.Start(cmd, nil); err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
-	said, _ := io.ReadAll(out)
-	go cmd.Wait() //nolint:errcheck // it is only reaped
-	if len(said) == 0 {
+	if said == "" {
 		return fmt.Errorf("cannot mount a volume on the host; does it have /dev/fuse?")
 	}
 	return nil

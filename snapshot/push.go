@@ -120,7 +120,8 @@ func (b *Bucket) uploadFile(ctx context.Context, kind Kind, a *Artifact, file st
 	return b.upload(ctx, b.key(kind, a.Name, file), func(w io.Writer) error {
 		z, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2))
 		err := sparse.Encode(z, filepath.Join(a.Dir, file))
-		return cmp.Or(err, z.Close())
+		closeErr := z.Close()
+		return cmp.Or(err, closeErr)
 	})
 }
 

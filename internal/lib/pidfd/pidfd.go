@@ -2,7 +2,6 @@
 package pidfd
 
 import (
-	"cmp"
 	"context"
 	"os"
 
@@ -45,7 +44,10 @@ func (p Process) Enter(namespaces int) error {
 	}
 	var entered error
 	err = raw.Control(func(fd uintptr) { entered = unix.Setns(int(fd), namespaces) })
-	return cmp.Or(err, os.NewSyscallError("setns", entered))
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("setns", entered)
 }
 
 // AwaitExit returns once the process has exited or ctx has ended.

@@ -17,6 +17,7 @@ func PickOne[T any](random *rand.Rand, all []T) (none T) {
 }
 
 var (
+	FaultNames    = flag.String("test.faults", "", "a regular expression that chooses the faults of TestFaults")
 	Seed          = flag.Uint64("test.seed", 1, "the seed of TestFaults; 0 picks one")
 	FaultDuration = flag.Duration("test.duration", Scaled(time.Minute, 0), "how long TestFaults begins new rounds")
 )

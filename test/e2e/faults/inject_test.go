@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -80,8 +81,9 @@ type injector struct {
 func newInjector(r *faultRun) *injector {
 	in := &injector{faultRun: r, random: rand.New(rand.NewPCG(r.seed, 0))}
 	in.faultDeck.Random = in.random
+	chosen := Must(regexp.Compile(*FaultNames))(r.t)
 	for _, f := range faults {
-		if !f.long || *FaultDuration >= longRun/5 {
+		if chosen.MatchString(f.name) && (!f.long || *FaultDuration >= longRun/5) {
 			in.faultDeck.Cards = append(in.faultDeck.Cards, f)
 		}
 	}

@@ -15,8 +15,11 @@ import (
 // faultHostMiB is the host's memory cap. All the workers' sandboxes together use less than half of it.
 var faultHostMiB = Scaled(1024, 512)
 
-// leakScript takes 16 MiB more, ten times a second, until it is killed.
-const leakScript = `while :; do busybox dd if=/dev/zero bs=16M count=1 | sleep 3600 & sleep 0.1; done`
+// leakScript takes 16 MiB more, ten times a second, until it is killed. A microVM's kernel kills only one dd.
+const leakScript = `while :; do
+	{ busybox dd if=/dev/zero bs=16M count=1 || kill -9 $$; } | sleep 3600 &
+	sleep 0.1
+done`
 
 // fillMemory needs a daemon that is running, so all of it happens once the daemon has left its point.
 func (in *injector) fillMemory(*Node) func() { return in.leakUntilKilled }

@@ -5,6 +5,7 @@ package bench
 import (
 	"archive/tar"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path"
 	"testing"
@@ -116,14 +117,15 @@ func benchOnceLoaded(t *testing.T, n *Node, image string) {
 	host := f.Join()
 	early := f.API.NewBox(t, request)
 	Eventually(t, "all is loaded", func() bool { return host.LoadingBytes(t) == 0 })
-	boxes := []Box{startNewestRelease(t).NewBox(t, request), early, n.NewBox(t, request)}
+	boxes := []Box{startNewestRelease(t).NewBox(t, request), early, n.NewBox(t, request), f.API.NewBox(t, request)}
 	for what, script := range map[string]string{
 		"python3 -c 1": "python3 -c 1",
 		"an untar":     "tar -xf /files.tar -C /out",
 	} {
 		times := make([][]float64, len(boxes))
-		for round := range 16 {
-			for i, b := range boxes {
+		for round := range 25 {
+			for _, i := range rand.Perm(len(boxes)) { // the one before may still be writing back
+				b := boxes[i]
 				if round == 0 {
 					b.Sh("tar -cf /files.tar /usr/lib/python3* /usr/share/perl*")
 				}
@@ -132,7 +134,8 @@ func benchOnceLoaded(t *testing.T, n *Node, image string) {
 			}
 		}
 		release := median(times[0][1:])
-		t.Logf("%s takes %.1f ms under the release", what, release)
+		t.Logf("%s takes %.1f ms under the release, and %.1f ms in a later sandbox of the host that has loaded",
+			what, release, median(times[3][1:]))
 		judge(t, bench.AtMost(1.05, what+", started while loading / the release's", median(times[1][1:])/release))
 		judge(t, bench.AtMost(1.05, what+" / the release's", median(times[2][1:])/release))
 	}

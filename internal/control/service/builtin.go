@@ -8,8 +8,10 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-// serverMiB is the least memory that a built-in template with a server in it gets by default.
-const serverMiB = 1024
+// leastMiB is the least memory that a built-in template with a server in it gets by default.
+var leastMiB = map[string]int{
+	model.InterpreterBuild: 1024, model.DockerBuild: 1024, model.BrowserBuild: 2048, model.DesktopBuild: 2048,
+}
 
 // reserved reports whether name always means a built-in template. The list cannot grow, since a tenant
 // may already have a template of any other name. That one wins over a built-in template that came later.
@@ -17,9 +19,7 @@ func reserved(name string) bool { return name == model.BaseBuild || name == mode
 
 func (s *Service) builtIn(name string) *model.StartPoint {
 	b := &model.StartPoint{ID: name, Kind: model.KindTemplate, Status: model.Built, Shape: s.cfg.BaseShape}
-	if name != model.BaseBuild {
-		b.MemoryMiB = max(b.MemoryMiB, serverMiB)
-	}
+	b.MemoryMiB = max(b.MemoryMiB, leastMiB[name])
 	return b
 }
 

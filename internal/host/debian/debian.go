@@ -24,6 +24,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/lib/durable"
 	"github.com/hearth-sandbox/hearth/internal/lib/osthread"
 	"github.com/hearth-sandbox/hearth/internal/lib/tail"
+	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
 // Cache is the shared folder.
@@ -43,6 +44,9 @@ func IsLayer(template string) bool {
 
 // Image returns a built-in template's root image, or the archive of its layer. It builds that the first time.
 func (c Cache) Image(ctx context.Context, template string) (string, error) {
+	if template == model.DesktopBuild { // it differs only in its variables
+		template = model.BrowserBuild
+	}
 	for _, r := range slices.Concat(images, layers) {
 		if r.name == template {
 			return c.ensure(ctx, r)

@@ -48,6 +48,9 @@ var baseOptions = []string{
 const interpreterPackages = "--include=python3-ipykernel,python3-jupyter-client," +
 	"python3-matplotlib,python3-matplotlib-inline,python3-numpy,python3-pandas"
 
+const browserPackages = "--include=chromium,fonts-liberation,fonts-noto-color-emoji,fonts-wqy-zenhei," +
+	"xvfb,openbox,xterm,xdotool,python3-xlib,python3-pil"
+
 var (
 	images = []recipe{
 		{name: "base", options: baseOptions, hooks: []string{"base"}, finish: makeImage},
@@ -55,6 +58,12 @@ var (
 			name:    "code-interpreter-v1",
 			options: append(slices.Clone(baseOptions), interpreterPackages),
 			hooks:   []string{"base", "code-interpreter-v1"},
+			finish:  makeImage,
+		},
+		{
+			name:    "browser",
+			options: append(slices.Clone(baseOptions), browserPackages),
+			hooks:   []string{"base", "browser"},
 			finish:  makeImage,
 		},
 	}

@@ -131,6 +131,7 @@ func newServer(ctx context.Context, cfg Config, routes []pipeline.Route) *server
 	for _, route := range routes {
 		s.add(route)
 	}
+	s.add(ports.BrowserRoute(cfg.Service, rest.WriteError))
 	s.ports = s.pipeline.Handler(ports.Route(cfg.Service, e2b.WriteError)) // E2B's SDKs read these errors
 	return s
 }

@@ -41,7 +41,7 @@ func credential(r httpio.Request) (service.Credential, error) {
 		TrafficToken: r.FirstHeader("X-Hearth-Traffic-Token", "E2B-Traffic-Access-Token"),
 		AccessToken:  r.Header("X-Access-Token"),
 		Previews:     previewCookies(r, port),
-		NeedsToken:   runsCode,
+		NeedsToken:   runsCode || port.Number == service.BrowserPort,
 	}, nil
 }
 

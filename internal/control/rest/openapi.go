@@ -111,6 +111,8 @@ func (s schemaSet) content(t reflect.Type) object {
 		return nil
 	case reflect.TypeFor[rawBytes]():
 		return object{"application/octet-stream": binary}
+	case reflect.TypeFor[picture]():
+		return object{imagePNG: binary}
 	case reflect.TypeFor[eventStream]():
 		return object{textEvents: events}
 	case reflect.TypeFor[commandStream]():

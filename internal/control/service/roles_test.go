@@ -28,6 +28,7 @@ var leastRoles = map[service.Role][]string{
 		"PortHost", "PutUpload", "ReadDir", "RegisterBuild", "Resume", "SetNetwork", "StartBuild", "Stream", "Suspend",
 		"Tag", "Tunnel", "Update", "VolumeFiles", "VolumeWithToken", "CancelBuild", "DeleteImage", "PullImage",
 		"Rollback", "CreateBatch", "DeleteMatching", "CreatePreview", "AllowHost", "WriteArchive", "ReadArchive",
+		"OpenBrowser", "BrowserPath", "Screenshot", "UseScreen",
 		"FileChanges",
 	},
 	service.Admin: {

@@ -1,11 +1,16 @@
 package mcp
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"fmt"
 	"io"
+	"net/http"
+	"slices"
 	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/lib/runes"
@@ -15,7 +20,11 @@ const (
 	maxTextBytes = 32 << 10
 	// maxOffset bounds a read's cost, since an agent sends a file from its start.
 	maxOffset = 256 << 20
+	// maxImageBytes is 5 MiB in base64, which is the most that some models take.
+	maxImageBytes = 3840 << 10
 )
+
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 type readInput struct {
 	Path   string `json:"path" jsonschema:"Absolute, or from the home folder."`
@@ -23,18 +32,46 @@ type readInput struct {
 	target
 }
 
-func readFile(c call, in readInput) (string, error) {
+func readFile(c call, in readInput) (sdk.Content, error) {
 	if in.Offset < 0 || in.Offset > maxOffset {
-		return "", invalid("offset must be from 0 to %d; use tail -c for more", maxOffset)
+		return nil, invalid("offset must be from 0 to %d; use tail -c for more", maxOffset)
 	}
-	var entry wire.Entry
-	download, err := c.service.Begin(c.ctx, c.caller, c.sandbox, &wire.Request{Op: wire.OpRead, Path: in.Path}, &entry)
+	entry, download, err := c.download(in.Path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	file := download.Data()
-	defer file.Close()
-	skipped, err := io.CopyN(io.Discard, file, in.Offset)
+	defer download.Close()
+	file := bufio.NewReader(download)
+	start, err := file.Peek(512)
+	if err != nil && err != io.EOF {
+		return nil, err
+	}
+	if kind := http.DetectContentType(start); slices.Contains(imageTypes, kind) {
+		data, err := readWhole(entry, file, maxImageBytes)
+		return &sdk.ImageContent{MIMEType: kind, Data: data}, err
+	}
+	text, err := readText(entry, file, in.Offset)
+	return &sdk.TextContent{Text: text}, err
+}
+
+func (c call) download(path string) (entry wire.Entry, _ io.ReadCloser, _ error) {
+	download, err := c.service.Begin(c.ctx, c.caller, c.sandbox, &wire.Request{Op: wire.OpRead, Path: path}, &entry)
+	if err != nil {
+		return entry, nil, err
+	}
+	return entry, download.Data(), nil
+}
+
+func readWhole(entry wire.Entry, file io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, invalid("%.4096s has %d bytes, and this tool takes at most %d", entry.Path, entry.Size, limit)
+	}
+	return data, err
+}
+
+func readText(entry wire.Entry, file io.Reader, offset int64) (string, error) {
+	skipped, err := io.CopyN(io.Discard, file, offset)
 	if err == io.EOF {
 		return "", invalid("the file has only %d bytes", skipped)
 	}
@@ -53,7 +90,7 @@ func readFile(c call, in readInput) (string, error) {
 	}
 	data = runes.Prefix(data, maxTextBytes)
 	return fmt.Sprintf("%s\n[cut: the file has %d bytes; read on with offset %d]",
-		data, entry.Size, in.Offset+int64(len(data))), nil
+		data, entry.Size, offset+int64(len(data))), nil
 }
 
 type writeInput struct {

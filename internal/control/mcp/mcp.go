@@ -19,6 +19,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/control/service"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
+	"github.com/hearth-sandbox/hearth/internal/lib/keylock"
 	"github.com/hearth-sandbox/hearth/internal/lib/version"
 )
 
@@ -36,12 +37,13 @@ type dialect struct {
 	domain        string
 	handler       func() http.Handler
 	cancellations func() *service.Cancellations
+	editing       *keylock.Locks
 }
 
 // Routes returns the dialect's routes. writeError is for a request that is refused before it is read as MCP.
 func Routes(s *service.Service, domain string, writeError pipeline.ErrorWriter) []pipeline.Route {
 	d := dialect{
-		service: s, domain: domain, handler: sync.OnceValue(newHandler),
+		service: s, domain: domain, handler: sync.OnceValue(newHandler), editing: new(keylock.Locks),
 		cancellations: sync.OnceValue(func() *service.Cancellations { return service.NewCancellations(s) }),
 	}
 	route := func(method, operation string, status int, handle func(*pipeline.Request) error) pipeline.Route {

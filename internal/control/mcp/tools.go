@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -20,13 +21,18 @@ func addTools(server *sdk.Server) {
 			"A command that takes long runs on, and the reply says how to wait for it. " +
 			"Start a server as `COMMAND > log 2>&1 &`. Long output is cut in the middle.",
 	})
-	addTool(server, "readFile", readFile, &sdk.Tool{
+	addContentTool(server, "readFile", readFile, &sdk.Tool{
 		Name: "read_file", Annotations: readOnly,
-		Description: "Read a text file in the sandbox, up to 32 KiB at a time. The reply says where to go on.",
+		Description: "Read a text file in the sandbox, up to 32 KiB at a time, or look at an image. " +
+			"The reply says where to go on.",
 	})
 	addTool(server, "writeFile", writeFile, &sdk.Tool{
 		Name: "write_file", Annotations: &sdk.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
 		Description: "Create or replace a text file in the sandbox. Missing folders are created.",
+	})
+	addTool(server, "writeFile", editFile, &sdk.Tool{
+		Name: "edit_file", Annotations: &sdk.ToolAnnotations{OpenWorldHint: new(false)},
+		Description: "Replace a piece of a text file in the sandbox. The piece must occur once, unless all is set.",
 	})
 	addTool(server, "listFiles", listFiles, &sdk.Tool{
 		Name: "list_files", Annotations: readOnly,
@@ -46,6 +52,22 @@ func addTools(server *sdk.Server) {
 		Name: "rollback", Annotations: &sdk.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
 		Description: "Put the sandbox's files and processes back to one of its snapshots. All later changes are lost.",
 	})
+	addTool(server, "forkSandbox", fork, &sdk.Tool{
+		Name: "fork", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
+		Description: "Copy the sandbox with its files and running processes, to try several things side by side. " +
+			"Give a copy's id to any tool as sandbox.",
+	})
+	addContentTool(server, "getScreen", screenshot, &sdk.Tool{
+		Name: "screenshot", Annotations: readOnly,
+		Description: "Look at the screen of a sandbox that has the template desktop.",
+	})
+	addContentTool(server, "useScreen", useScreen, &sdk.Tool{
+		Name: "use_screen",
+		Description: "Use the mouse and the keyboard of a sandbox that has the template desktop, and then look at " +
+			"its screen. Each action has a type: move(x, y), click(x, y, button, count), down and up(x, y, button), " +
+			"drag(x, y, to_x, to_y), scroll(x, y, dx, dy) in notches, type(text), key(key) such as Enter or ctrl+l, " +
+			"or wait(seconds). A right click on the background has a menu with a terminal.",
+	})
 }
 
 // target is the part of its input that every tool has.
@@ -62,9 +84,20 @@ type call struct {
 	sandbox string
 }
 
-// addTool has a tool's refusals audited under operation, as those of the route with that name are.
-func addTool[In interface{ named() string }](
-	server *sdk.Server, operation string, use func(call, In) (string, error), tool *sdk.Tool,
+type input interface{ named() string }
+
+// addTool adds one that replies with text.
+func addTool[In input](server *sdk.Server, operation string, use func(call, In) (string, error), tool *sdk.Tool) {
+	asContent := func(c call, in In) (sdk.Content, error) {
+		text, err := use(c, in)
+		return &sdk.TextContent{Text: text}, err
+	}
+	addContentTool(server, operation, asContent, tool)
+}
+
+// addContentTool has a tool's refusals audited under operation, as those of the route with that name are.
+func addContentTool[In input](
+	server *sdk.Server, operation string, use func(call, In) (sdk.Content, error), tool *sdk.Tool,
 ) {
 	changes := tool.Annotations == nil || !tool.Annotations.ReadOnlyHint
 	handle := func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
@@ -78,12 +111,12 @@ func addTool[In interface{ named() string }](
 				return nil, nil, x.refuse(service.Refusal{Operation: "createSandbox", Changes: true, Err: err})
 			}
 		}
-		text, err := use(c, in)
+		content, err := use(c, in)
 		if err != nil {
 			refusal := service.Refusal{Operation: operation, Target: c.sandbox, Changes: changes, Err: err}
-			text = x.refuse(refusal).Error()
+			content = &sdk.TextContent{Text: x.refuse(refusal).Error()}
 		}
-		result := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, IsError: err != nil}
+		result := &sdk.CallToolResult{Content: []sdk.Content{content}, IsError: err != nil}
 		if isNew {
 			note := fmt.Sprintf("[This connection has a new, empty sandbox: %s]", c.sandbox)
 			result.Content = append(result.Content, &sdk.TextContent{Text: note})
@@ -133,4 +166,21 @@ type rollbackInput struct {
 func rollback(c call, in rollbackInput) (string, error) {
 	_, err := c.service.Rollback(c.ctx, c.caller, c.sandbox, apitype.RollbackRequest{Snapshot: in.Snapshot})
 	return "Rolled back to the snapshot " + in.Snapshot, err
+}
+
+type forkInput struct {
+	Count *int `json:"count,omitempty" jsonschema:"How many copies. Default: 1."`
+	target
+}
+
+func fork(c call, in forkInput) (string, error) {
+	copies, err := c.service.ForkAll(c.ctx, c.caller, c.sandbox, apitype.ForkRequest{Count: in.Count})
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	for _, sb := range copies.Sandboxes {
+		fmt.Fprintf(&text, "Made the sandbox %s\n", sb.ID)
+	}
+	return text.String(), nil
 }

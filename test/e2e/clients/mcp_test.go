@@ -84,8 +84,8 @@ func checkMCP(t *testing.T, c mcpClient) {
 	for _, tool := range Must(c.ListTools(ctx, nil))(t).Tools {
 		names = append(names, tool.Name)
 	}
-	assert.Equal(t, "list_files preview_port read_file rollback run_command snapshot write_file",
-		strings.Join(names, " "))
+	assert.Equal(t, "edit_file fork list_files preview_port read_file rollback run_command screenshot snapshot "+
+		"use_screen write_file", strings.Join(names, " "))
 	ids := make([]string, 4)
 	Concurrently(len(ids), func(i int) { ids[i] = c.ownSandbox() })
 	own := Shared.Own(t, Must(Shared.Get(ctx, ids[0]))(t))

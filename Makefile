@@ -29,7 +29,7 @@ FIRECRACKER_TEST = CGO_ENABLED=0 $(GO) test -trimpath -buildvcs=false -vet=off -
 COMPAT_TEST = CGO_ENABLED=0 $(GO) test -tags compat -trimpath -buildvcs=false -vet=off -count=1 -timeout 30m
 
 .PHONY: build-releases test-compat test-compat-firecracker bench-compare
-.PHONY: bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload
+.PHONY: bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload bench-browser
 .PHONY: test-faults test-firecracker test-firecracker-short test-fleet-firecracker
 .PHONY: build build-race build-failpoints setup run test test-e2b test-fleet lint bench bench-database dist
 
@@ -112,6 +112,16 @@ test-console: build-race
 	scripts/setup browser
 	$(GO_TEST) -tags console ./test/e2e/console $(TEST_FLAGS)
 
+.PHONY: test-browser test-browser-firecracker
+test-browser: install-sdks build-race
+	scripts/setup playwright
+	$(GO_TEST) -tags browser,clients $(TEST_FLAGS) ./test/e2e/browser
+
+test-browser-firecracker: setup build
+	scripts/setup fixtures
+	$(AS_ROOT) env TEMPLATES=browser test/firecracker/make-disk
+	$(FIRECRACKER_TEST) -tags browser $(TEST_FLAGS) ./test/e2e/browser
+
 .PHONY: test-dockerfiles
 test-dockerfiles: build-race
 	scripts/setup corpus
@@ -124,7 +134,7 @@ test-fleet: build-race
 test-firecracker: setup build-failpoints
 	scripts/setup fixtures sdks
 	$(FIRECRACKER_DISK) sdks hearth-failpoints
-	$(FIRECRACKER_TEST) -tags firecracker,e2b $(TEST_FLAGS) ./test/e2e/...
+	$(FIRECRACKER_TEST) -tags firecracker,e2b ./test/e2e/... $(TEST_FLAGS)
 
 test-firecracker-short:
 	$(MAKE) test-firecracker TEST_FLAGS='-run "^($(shell paste -sd'|' test/firecracker/short.txt))\b" $(TEST_FLAGS)'
@@ -150,7 +160,7 @@ test-compat-firecracker: build-releases
 bench-compare: build-releases
 	for release in $(RELEASES); do $(AS_ROOT) scripts/bench-compare $$release $(BENCH_FLAGS) || exit; done
 
-bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload: build-releases
+bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload bench-browser: build-releases
 	scripts/setup fixtures
 	CGO_ENABLED=0 $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -trimpath -tags bench -count=1 -timeout 30m -v \
 		-run '(?i)^TestBench$(@:bench-%=%)' ./test/e2e/bench

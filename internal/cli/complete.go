@@ -31,6 +31,9 @@ var completions = map[string][]lister{
 	"image rm": {imageNames}, "secret rm": {secretNames}, "key revoke": {keyIDs},
 	"tenant set": {tenantPaths}, "tenant rm": {tenantPaths}, "host drain": {hostIDs}, "host undrain": {hostIDs},
 	"host revoke": {hostIDs}, "logs": {sandboxIDs}, "stats": {sandboxIDs}, "preview": {sandboxIDs, nil},
+	"browser": {sandboxIDs, nil}, "screen save": {sandboxIDs, nil}, "screen move": {sandboxIDs, nil},
+	"screen click": {sandboxIDs, nil}, "screen drag": {sandboxIDs, nil}, "screen scroll": {sandboxIDs, nil},
+	"screen type": {sandboxIDs, nil}, "screen key": {sandboxIDs, nil},
 	"host close": {hostIDs}, "diff": {sandboxFolders}, "kit register": {kitNames}, "kit retire": {kitNames},
 	"webhook rm": {webhookIDs}, "webhook deliveries": {webhookIDs}, "webhook retry": {webhookIDs, nil},
 }

@@ -50,7 +50,7 @@ func newRoot(groups ...*cobra.Group) *cobra.Command {
 		removeCommand(), egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(),
 		imageCommand(), registryCommand(), portForwardCommand(), versionCommand(), loginCommand(), logoutCommand(),
 		logsCommand(), statsCommand(), previewCommand(), webhookCommand(), mcpCommand(), sshCommand(),
-		consoleCommand(), overviewCommand(), whoamiCommand(), kitCommand(),
+		consoleCommand(), overviewCommand(), whoamiCommand(), kitCommand(), browserCommand(), screenCommand(),
 	}, lifecycleCommands(), tenantCommands()) {
 		cmd.GroupID = clientGroup
 		root.AddCommand(cmd)

@@ -13,12 +13,8 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
-	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
-
-// startDocker is in the built-in docker template, and so in all that are built on it.
-const startDocker = "/opt/hearth/start-docker"
 
 // dockerDaemons are where Docker's packages, Debian's, and Docker's own images put the daemon.
 var dockerDaemons = []string{"/usr/bin/dockerd", "/usr/sbin/dockerd", "/usr/local/bin/dockerd"}
@@ -59,18 +55,6 @@ func sendModules(ctx context.Context, inst *instance.Instance, modules io.Reader
 	}
 	if err := call.Upload(modules, nil); err != nil {
 		return fmt.Errorf("prepare the guest for containers: %w", err)
-	}
-	return nil
-}
-
-// startDockerDaemon comes before a template's own start command, which may therefore use Docker.
-func startDockerDaemon(ctx context.Context, inst *instance.Instance) error {
-	if !hasFile(ctx, inst, startDocker) {
-		return nil
-	}
-	start := wire.Exec{Argv: []string{startDocker}}
-	if err := runCommand(ctx, inst, model.Setup{User: "root"}, start, nil); err != nil {
-		return fmt.Errorf("the Docker daemon did not start: %w", err)
 	}
 	return nil
 }

@@ -105,6 +105,9 @@ func builtInSetup(id string) model.Setup {
 		setup.Ready = "curl -sf localhost:49999/health"
 		setup.Claim = "curl -sf --data-binary @/proc/self/environ localhost:49999/claim"
 	}
+	if id == model.DesktopBuild {
+		setup.Env = map[string]string{"DISPLAY": ":0"}
+	}
 	return setup
 }
 

@@ -92,9 +92,9 @@ func (s *Service) extractDisk(
 func (s *Service) RestartServers(ctx context.Context, inst *instance.Instance, setup model.Setup) {
 	ctx, cancel := context.WithTimeout(ctx, s.daemon.StartTimeout/2)
 	defer cancel()
-	dockerErr := startDockerDaemon(ctx, inst)
+	daemonsErr := startDaemons(ctx, inst, setup)
 	serversErr := startServers(ctx, inst, setup, nil)
-	if err := errors.Join(dockerErr, serversErr); err != nil {
+	if err := errors.Join(daemonsErr, serversErr); err != nil {
 		s.daemon.Log.Warn("a rebooted sandbox's servers did not start", "instance", inst.Name, "error", err)
 	}
 }

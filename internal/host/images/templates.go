@@ -111,7 +111,7 @@ func (s *Service) MakeTemplate(b *model.StartPoint, shape apitype.Shape, out fun
 	if fault.Is(err, apitype.CodeUnknownUser) {
 		return nil, err
 	}
-	if err := startDockerDaemon(ctx, inst); err != nil {
+	if err := startDaemons(ctx, inst, b.Setup); err != nil {
 		return nil, err
 	}
 	if err := startServers(ctx, inst, b.Setup, out); err != nil {

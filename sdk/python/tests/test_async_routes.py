@@ -193,6 +193,12 @@ async def call_network(api: Recorder, sandbox: str, name: str) -> None:
         assert (await anext(events)).data["exit_code"] == 0
         (socket[1] if isinstance(socket, tuple) else socket).close()
     assert (await api.create_preview(sandbox, port=7000)).url.startswith("http")
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        await api.open_browser(sandbox)
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        await anext(api.get_screen(sandbox))
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        await api.use_screen(sandbox, actions=[{"type": "click"}])
 
 
 async def call_webhooks(api: Recorder, sandbox: str) -> None:

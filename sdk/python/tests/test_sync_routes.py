@@ -194,6 +194,12 @@ def call_network(api: Recorder, sandbox: str, name: str) -> None:
         assert (next(events)).data["exit_code"] == 0
         (socket[1] if isinstance(socket, tuple) else socket).close()
     assert (api.create_preview(sandbox, port=7000)).url.startswith("http")
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        api.open_browser(sandbox)
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        next(api.get_screen(sandbox))
+    with pytest.raises(hearth.ConflictError, match="no browser"):
+        api.use_screen(sandbox, actions=[{"type": "click"}])
 
 
 def call_webhooks(api: Recorder, sandbox: str) -> None:

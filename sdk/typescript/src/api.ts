@@ -396,6 +396,16 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
+  /** Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user. */
+  openBrowser(id: string, json: types.BrowserRequest = {}, options: CallOptions = {}): Promise<types.Browser> {
+    return this.#transport.call({
+      method: "POST",
+      path: `/v1/sandboxes/${segment(id)}/browser`,
+      json,
+      signal: options.signal,
+    });
+  }
+
   /** List running and recently ended commands. Least role: user. */
   listCommands(id: string, options: CallOptions = {}): Promise<types.CommandList> {
     return this.#transport.call({
@@ -722,6 +732,25 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     return this.#transport.call({
       method: "POST",
       path: `/v1/sandboxes/${segment(id)}/rollback`,
+      json,
+      signal: options.signal,
+    });
+  }
+
+  /** Take a picture of a sandbox's screen. Least role: user. */
+  getScreen(id: string, options: CallOptions = {}): AsyncGenerator<Bytes> {
+    return this.#transport.chunks({
+      method: "GET",
+      path: `/v1/sandboxes/${segment(id)}/screen`,
+      signal: options.signal,
+    });
+  }
+
+  /** Move a sandbox's mouse and press its keys. Least role: user. */
+  useScreen(id: string, json: types.ScreenRequest = {}, options: CallOptions = {}): Promise<void> {
+    return this.#transport.call({
+      method: "POST",
+      path: `/v1/sandboxes/${segment(id)}/screen/actions`,
       json,
       signal: options.signal,
     });

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Duplex } from "node:stream";
+import { buffer } from "node:stream/consumers";
 import { type Client, defaultClient } from "./client.js";
 import { Command, type Result, type WaitOptions } from "./command.js";
 import { APIError, CommandError, ConflictError, NotFoundError } from "./errors.js";
@@ -142,6 +143,21 @@ export class Sandbox {
   /** Returns a link that opens one port in a browser, by default for an hour. */
   preview(port: number, options: Omit<types.PreviewRequest, "port"> = {}): Promise<types.Preview> {
     return this.client.createPreview(this.id, { ...options, port });
+  }
+
+  /** Returns the address of the sandbox's Chromium, for Playwright's connectOverCDP. */
+  browser(request: types.BrowserRequest = {}): Promise<types.Browser> {
+    return this.client.openBrowser(this.id, request);
+  }
+
+  /** Returns a PNG of a desktop's screen. */
+  screenshot(options?: CallOptions): Promise<Buffer> {
+    return buffer(this.client.getScreen(this.id, options));
+  }
+
+  /** Uses a desktop's mouse and keyboard. */
+  act(...actions: types.ScreenAction[]): Promise<void> {
+    return this.client.useScreen(this.id, { actions });
   }
 
   async refresh(): Promise<types.Sandbox> {

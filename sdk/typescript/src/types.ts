@@ -32,6 +32,17 @@ export interface BatchRequest {
   sandbox?: CreateRequest;
 }
 
+export interface Browser {
+  /** A WebSocket that speaks the Chrome DevTools Protocol. */
+  cdp_url: string;
+  expires_at: string;
+}
+
+export interface BrowserRequest {
+  /** Default: a day. At most a week. */
+  expires_seconds?: number | null;
+}
+
 export interface Build {
   created_at: string;
   disk_mib?: number;
@@ -738,6 +749,36 @@ export interface SandboxList {
   /** The cursor of the next page, if there is one. */
   next?: string;
   sandboxes: Array<Sandbox>;
+}
+
+export interface ScreenAction {
+  /** left, the default, middle or right. */
+  button?: string;
+  /** How many times to click, or to press the key. Default: 1. */
+  count?: number;
+  /** Notches of the wheel, to the right. */
+  dx?: number;
+  /** Notches of the wheel, down. */
+  dy?: number;
+  /** A key or a chord, such as Enter or ctrl+l. */
+  key?: string;
+  /** How long to wait. */
+  seconds?: number;
+  /** What to type. */
+  text?: string;
+  /** Where a drag ends. */
+  to_x?: number | null;
+  to_y?: number | null;
+  /** move, click, down, up, drag, scroll, type, key or wait. */
+  type?: string;
+  /** Pixels from the left. Default: where the pointer is. */
+  x?: number | null;
+  /** Pixels from the top. */
+  y?: number | null;
+}
+
+export interface ScreenRequest {
+  actions?: Array<ScreenAction>;
 }
 
 export interface Secret {

@@ -180,6 +180,9 @@ async function callNetwork(id) {
   assert.equal(await exitCode(events), 0);
   socket.destroy();
   assert.match((await api.createPreview(id, { port: 7000 })).url, /^http/);
+  await assert.rejects(api.openBrowser(id), /no browser/);
+  await assert.rejects(api.getScreen(id).next(), /no browser/);
+  await assert.rejects(api.useScreen(id, { actions: [{ type: "click" }] }), /no browser/);
 }
 
 /** @param {string} id */

@@ -43,6 +43,18 @@ class BatchRequest(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Browser:
+    cdp_url: str = ""
+    """A WebSocket that speaks the Chrome DevTools Protocol."""
+    expires_at: datetime
+
+
+class BrowserRequest(TypedDict, total=False):
+    expires_seconds: int | None
+    """Default: a day. At most a week."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Build:
     created_at: datetime
     disk_mib: int = 0
@@ -799,6 +811,36 @@ class SandboxList:
     next: str = ""
     """The cursor of the next page, if there is one."""
     sandboxes: list[Sandbox] = field(default_factory=list)
+
+
+class ScreenAction(TypedDict, total=False):
+    button: str
+    """left, the default, middle or right."""
+    count: int
+    """How many times to click, or to press the key. Default: 1."""
+    dx: int
+    """Notches of the wheel, to the right."""
+    dy: int
+    """Notches of the wheel, down."""
+    key: str
+    """A key or a chord, such as Enter or ctrl+l."""
+    seconds: float
+    """How long to wait."""
+    text: str
+    """What to type."""
+    to_x: int | None
+    """Where a drag ends."""
+    to_y: int | None
+    type: str
+    """move, click, down, up, drag, scroll, type, key or wait."""
+    x: int | None
+    """Pixels from the left. Default: where the pointer is."""
+    y: int | None
+    """Pixels from the top."""
+
+
+class ScreenRequest(TypedDict, total=False):
+    actions: list[ScreenAction]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -326,6 +326,13 @@ class AsyncAPI:
             types.Sandbox, await self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}", json=body))
         )
 
+    async def open_browser(self, id: str, /, **body: Unpack[types.BrowserRequest]) -> types.Browser:
+        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user."""
+        return decode(
+            types.Browser,
+            await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/browser", json=body)),
+        )
+
     async def list_commands(self, id: str, /) -> types.CommandList:
         """List running and recently ended commands. Least role: user."""
         return decode(
@@ -607,6 +614,14 @@ class AsyncAPI:
             types.Sandbox,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/rollback", json=body)),
         )
+
+    def get_screen(self, id: str, /) -> AsyncStream[bytes]:
+        """Take a picture of a sandbox's screen. Least role: user."""
+        return self._transport.chunks(Request("GET", f"/v1/sandboxes/{segment(id)}/screen"))
+
+    async def use_screen(self, id: str, /, **body: Unpack[types.ScreenRequest]) -> None:
+        """Move a sandbox's mouse and press its keys. Least role: user."""
+        await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/screen/actions", json=body))
 
     async def create_snapshot(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.SnapshotRequest]

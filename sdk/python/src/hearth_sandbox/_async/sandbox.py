@@ -169,6 +169,18 @@ class AsyncSandbox:
         """Returns a link that opens one port in a browser, by default for an hour."""
         return await self.client.create_preview(self.id, port=port, expires_seconds=expires_seconds)
 
+    async def browser(self, *, expires_seconds: int | None = None) -> types.Browser:
+        """Returns the address of the sandbox's Chromium, for Playwright's connect_over_cdp."""
+        return await self.client.open_browser(self.id, expires_seconds=expires_seconds)
+
+    async def screenshot(self) -> bytes:
+        """Returns a PNG of a desktop's screen."""
+        return b"".join([chunk async for chunk in self.client.get_screen(self.id)])
+
+    async def act(self, *actions: types.ScreenAction) -> None:
+        """Uses a desktop's mouse and keyboard."""
+        await self.client.use_screen(self.id, actions=builtins.list(actions))
+
     async def refresh(self) -> types.Sandbox:
         self.info = await self.client.get_sandbox(self.id)
         return self.info

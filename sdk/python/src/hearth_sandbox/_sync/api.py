@@ -318,6 +318,12 @@ class API:
         """Change a sandbox's timeout, idle time, metadata or ports. Least role: user."""
         return decode(types.Sandbox, self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}", json=body)))
 
+    def open_browser(self, id: str, /, **body: Unpack[types.BrowserRequest]) -> types.Browser:
+        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user."""
+        return decode(
+            types.Browser, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/browser", json=body))
+        )
+
     def list_commands(self, id: str, /) -> types.CommandList:
         """List running and recently ended commands. Least role: user."""
         return decode(types.CommandList, self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}/commands")))
@@ -595,6 +601,14 @@ class API:
         return decode(
             types.Sandbox, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/rollback", json=body))
         )
+
+    def get_screen(self, id: str, /) -> Stream[bytes]:
+        """Take a picture of a sandbox's screen. Least role: user."""
+        return self._transport.chunks(Request("GET", f"/v1/sandboxes/{segment(id)}/screen"))
+
+    def use_screen(self, id: str, /, **body: Unpack[types.ScreenRequest]) -> None:
+        """Move a sandbox's mouse and press its keys. Least role: user."""
+        self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/screen/actions", json=body))
 
     def create_snapshot(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.SnapshotRequest]

@@ -170,6 +170,18 @@ class Sandbox:
         """Returns a link that opens one port in a browser, by default for an hour."""
         return self.client.create_preview(self.id, port=port, expires_seconds=expires_seconds)
 
+    def browser(self, *, expires_seconds: int | None = None) -> types.Browser:
+        """Returns the address of the sandbox's Chromium, for Playwright's connect_over_cdp."""
+        return self.client.open_browser(self.id, expires_seconds=expires_seconds)
+
+    def screenshot(self) -> bytes:
+        """Returns a PNG of a desktop's screen."""
+        return b"".join([chunk for chunk in self.client.get_screen(self.id)])
+
+    def act(self, *actions: types.ScreenAction) -> None:
+        """Uses a desktop's mouse and keyboard."""
+        self.client.use_screen(self.id, actions=builtins.list(actions))
+
     def refresh(self) -> types.Sandbox:
         self.info = self.client.get_sandbox(self.id)
         return self.info

@@ -200,3 +200,40 @@ test("a refused host is allowed in one step", async ({ person }) => {
   expect([await get("wanted"), await get("kept")]).toEqual(["from the origin", "from the origin"]);
   expect(await get("other")).toContain("no allow rule");
 });
+
+test("a desktop is watched, and then taken over", async ({ page, person }) => {
+  await person.signIn(`sandboxes/${(await create()).id}/screen`);
+  await expect(page.getByText("This sandbox has no screen")).toBeVisible();
+
+  const { id } = await create({ template: "desktop" });
+  await run(id, "xterm -geometry 80x24+600+300 -bg red >/dev/null 2>&1 & xdotool search --sync --class xterm");
+  await person.signIn(`sandboxes/${id}/screen`);
+  const screen = page.getByLabel("The sandbox's screen");
+  const colour = () => screen.evaluate((canvas) => canvas.getContext("2d").getImageData(900, 500, 1, 1).data.join());
+  await expect.poll(colour).toBe("255,0,0,255");
+  const scale = (await screen.boundingBox()).width / 1280;
+  const click = (x, y) => screen.click({ position: { x: x * scale, y: y * scale } });
+  const pointer = async () => (await run(id, "xdotool getmouselocation")).match(/\d+/g).slice(0, 2).map(Number);
+  const before = await pointer();
+  await click(100, 300);
+  expect(await pointer()).toEqual(before);
+
+  await person.button("Take control").click();
+  await click(100, 300);
+  await click(900, 500);
+  await page.keyboard.type("wrong");
+  await page.keyboard.press("Control+u");
+  await page.keyboard.type("echo 'By Hand!' > ~/typed\n");
+  await expect.poll(() => run(id, "cat typed")).toBe("By Hand!");
+  const [x, y] = await pointer();
+  expect(Math.hypot(x - 900, y - 500)).toBeLessThan(3);
+  for (const colorScheme of ["light", "dark"]) {
+    for (const width of [1280, 390]) {
+      await page.emulateMedia({ colorScheme });
+      await page.setViewportSize({ width, height: 800 });
+      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
+      expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(width);
+      await page.screenshot({ path: `${process.env.OUTPUT}/screens/desktop-${colorScheme}-${width}.png` });
+    }
+  }
+});

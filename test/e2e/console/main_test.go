@@ -9,4 +9,7 @@ import (
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
-func TestMain(m *testing.M) { Main(m) }
+func TestMain(m *testing.M) {
+	BuiltIns = []string{"browser"}
+	Main(m)
+}

@@ -11,6 +11,7 @@ import { Refusals } from "../egress";
 import { expiry } from "../sandboxes";
 import { Snapshots } from "../templates/snapshots";
 import { Actions } from "./actions";
+import { Desktop } from "./desktop";
 import { Files } from "./files";
 import { Metrics } from "./metrics";
 import { Terminal } from "./terminal";
@@ -80,6 +81,7 @@ function Details({ sandbox }: { sandbox: types.Sandbox }): VNode {
           { path: "", title: "Activity", view: activity },
           { path: "terminal", title: "Terminal", role: "user", view: whileRunning(<Terminal id={id} />) },
           { path: "files", title: "Files", role: "user", view: whileRunning(<Files id={id} />) },
+          { path: "screen", title: "Screen", role: "user", view: whileRunning(<Desktop id={id} />) },
           { path: "egress", title: "Egress", view: egress },
           { path: "snapshots", title: "Snapshots", view: <Snapshots sandbox={id} /> },
         ]}

@@ -11,9 +11,14 @@ import (
 // isolatedVariable marks the copy of a suite that runs in a network namespace of its own.
 const isolatedVariable = "E2E_ISOLATED"
 
+// BuiltIns are the templates that a suite uses, besides base.
+var BuiltIns = []string{"docker"}
+
 // runIsolated downloads the images that the tests need, and then runs them where no packet can leave.
 func runIsolated(programs []string) (exitCode int) {
-	prefetch(filepath.Join(BinDir, "hearth"), "docker") // which includes base
+	for _, template := range BuiltIns {
+		prefetch(filepath.Join(BinDir, "hearth"), template)
+	}
 	for _, program := range programs {
 		prefetch(program)
 	}

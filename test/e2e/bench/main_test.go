@@ -12,4 +12,7 @@ import (
 
 var ctx = context.Background()
 
-func TestMain(m *testing.M) { MainWithoutNode(m) }
+func TestMain(m *testing.M) {
+	BuiltIns = append(BuiltIns, "browser")
+	MainWithoutNode(m)
+}

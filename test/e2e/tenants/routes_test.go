@@ -44,6 +44,9 @@ GET /v1/sandboxes/{id}/files/stat?path=a 403 404
 POST /v1/sandboxes/{id}/files/mkdir?path=a 403 404
 POST /v1/sandboxes/{id}/files/move?path=a&to=b 403 404
 POST /v1/sandboxes/{id}/previews 403 404 {"port":80}
+POST /v1/sandboxes/{id}/browser 403 404
+GET /v1/sandboxes/{id}/screen 403 404
+POST /v1/sandboxes/{id}/screen/actions 403 404 {"actions":[{"type":"click"}]}
 GET /v1/sandboxes/{id}/history 200 404
 GET /v1/sandboxes/{id}/metrics 200 404
 PUT /v1/sandboxes/{id}/network 403 404

@@ -27,6 +27,7 @@ type TenantRequest struct {
 	Network *Network `json:"network,omitempty" doc:"A ceiling for every sandbox at or below it."`
 
 	HideCommands *bool `json:"hide_commands,omitempty" doc:"Keep command lines out of history. Default: unchanged."`
+	PackageCache *bool `json:"package_cache,omitempty" doc:"Keep its own packages on each host. Default: unchanged."`
 }
 
 // Tenant is a node of the tree.

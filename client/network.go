@@ -6,6 +6,16 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 )
 
+// The parts of a policy.
+//
+//nolint:revive // apitype documents each of them
+type (
+	RequestRule      = apitype.RequestRule
+	BasicCredential  = apitype.BasicCredential
+	AWSCredential    = apitype.AWSCredential
+	OAuth2Credential = apitype.OAuth2Credential
+)
+
 // SetNetwork replaces a sandbox's policy, and returns once it is enforced.
 func (c *Client) SetNetwork(ctx context.Context, id string, policy Network) (*Network, error) {
 	return call[Network](ctx, c, request{method: "PUT", path: path("sandboxes", id, "network"), json: policy})
@@ -47,4 +57,17 @@ func (c *Client) DeleteSecret(ctx context.Context, name string) error {
 // Reseal encrypts everything again under the first key of the master key file.
 func (c *Client) Reseal(ctx context.Context) (*Resealed, error) {
 	return call[Resealed](ctx, c, request{method: "POST", path: path("master-key", "reseal")})
+}
+
+// WorkloadIdentity describes the issuer of sandboxes' identity tokens.
+func (c *Client) WorkloadIdentity(ctx context.Context) (*apitype.WorkloadIdentity, error) {
+	return call[apitype.WorkloadIdentity](ctx, c, request{method: "GET", path: path("workload-identity")})
+}
+
+// RotateWorkloadIdentity has the next key sign those tokens.
+func (c *Client) RotateWorkloadIdentity(
+	ctx context.Context, req apitype.RotateIdentityRequest,
+) (*apitype.WorkloadIdentity, error) {
+	r := request{method: "POST", path: path("workload-identity", "rotate"), json: req}
+	return call[apitype.WorkloadIdentity](ctx, c, r)
 }

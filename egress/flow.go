@@ -30,6 +30,8 @@ type flow struct {
 	to       target
 	upstream []*net.TCPConn
 	resolved []target
+	// requests are those in progress.
+	requests []*request
 }
 
 func (l *Link) serveRedirected(guest *net.TCPConn) {
@@ -68,7 +70,7 @@ func (l *Link) serveFlow(guest *net.TCPConn, dialled netip.AddrPort) {
 	case v.action == refuse:
 		f.explain(first, v)
 	default:
-		origin, err := f.dial(f.ctx)
+		origin, err := f.dial(f.ctx, f.to)
 		if err != nil {
 			f.explain(first, err)
 			return
@@ -85,7 +87,7 @@ func (f *flow) tryServerFirst(a attempt) (served bool) {
 	if v.action == refuse {
 		return false
 	}
-	origin, err := f.dial(f.ctx)
+	origin, err := f.dial(f.ctx, f.to)
 	if err != nil {
 		wait := time.Second // a client that waits for its server should hear of the failure soon
 		if a.dialled.onWebPort() {
@@ -156,7 +158,31 @@ func (f *flow) standsLocked(p *Policy) bool {
 	}
 	v, to := p.route(f.attempt)
 	refused := func(t target) bool { return p.resolved(t).action == refuse }
-	return v.action == f.verdict.action && to == f.to && !slices.ContainsFunc(f.resolved, refused)
+	refusedRequest := func(r *request) bool { return p.judgeRequest(f.to, *r).action == refuse }
+	return v.action == f.verdict.action && to == f.to &&
+		!slices.ContainsFunc(f.resolved, refused) && !slices.ContainsFunc(f.requests, refusedRequest)
+}
+
+// begin judges a request and registers it in one step, as decide does a flow. It returns the owner that allowed it.
+func (f *flow) begin(r *request) (*Owner, error) {
+	l := f.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	policy := l.policy()
+	if policy == nil {
+		return nil, refusedBy("the sandbox has no network")
+	}
+	if v := policy.judgeRequest(f.to, *r); v.action == refuse {
+		return nil, v
+	}
+	f.requests = append(f.requests, r)
+	return l.owner.Load(), nil
+}
+
+func (f *flow) finish(r *request) {
+	f.link.mu.Lock()
+	defer f.link.mu.Unlock()
+	f.requests = slices.DeleteFunc(f.requests, func(other *request) bool { return other == r })
 }
 
 func (f *flow) cutLocked() {
@@ -185,12 +211,12 @@ func (c originConn) Close() error {
 	return nil
 }
 
-func (f *flow) dial(ctx context.Context) (originConn, error) {
+func (f *flow) dial(ctx context.Context, to target) (originConn, error) {
 	l := f.link
 	if !l.take(l.upstream) {
 		return originConn{}, errors.New("the sandbox has too many connections")
 	}
-	conn, err := l.gateway.dial(ctx, f.to, func(t target) verdict {
+	conn, err := l.gateway.dial(ctx, to, func(t target) verdict {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		policy := l.policy()

@@ -6,6 +6,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -13,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"os"
 	"time"
 
@@ -61,6 +63,8 @@ type Gateway struct {
 	timeouts  guestTimeouts
 	decisions *prometheus.CounterVec
 	limited   *prometheus.CounterVec
+	// packageBytes counts what passes through tenants' caches.
+	packageBytes *prometheus.CounterVec
 }
 
 // New checks cfg.
@@ -76,6 +80,10 @@ func New(cfg Config, authority Issuer, metrics prometheus.Registerer) (*Gateway,
 			Name: "hearth_egress_limited_total",
 			Help: "Times that a sandbox met a cap: connections, certificates or log.",
 		}, []string{"cap"}),
+		packageBytes: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "hearth_egress_package_bytes_total",
+			Help: "Sizes of the packages that were asked of a cache, by source (cache, origin).",
+		}, []string{"source"}),
 	}
 	var err error
 	g.guard.opened, err = parseRanges(cfg.AllowPrivate)
@@ -196,10 +204,37 @@ func (g *Gateway) transport(dial func(context.Context, string) (net.Conn, error)
 	}
 }
 
-// Transport is for the host's own requests on a tenant's behalf. They obey the address guard, and policy as a
+// Transport is for the host's own requests on a tenant's behalf. They obey the address guard, and a policy as a
 // sandbox's would.
-func (g *Gateway) Transport(policy *Policy) *http.Transport {
-	return g.transport(func(ctx context.Context, address string) (net.Conn, error) {
+type Transport struct {
+	*http.Transport
+	policy *Policy
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if v := t.policy.judgeRequest(targetOf(r.URL), summarize(r)); v.action == refuse {
+		if r.Body != nil {
+			_ = r.Body.Close()
+		}
+		return nil, v
+	}
+	return t.Transport.RoundTrip(r)
+}
+
+// targetOf has no name for a URL whose host is an address, or is not valid.
+func targetOf(u *url.URL) target {
+	defaultPort := uint16(443)
+	if u.Scheme == "http" {
+		defaultPort = 80
+	}
+	r, _ := parseRule(u.Host)
+	return target{name: r.name, addr: r.prefix.Addr(), port: cmp.Or(r.port, defaultPort)}
+}
+
+// Transport returns one that obeys policy.
+func (g *Gateway) Transport(policy *Policy) Transport {
+	dial := func(ctx context.Context, address string) (net.Conn, error) {
 		r, err := parseRule(address)
 		if err != nil {
 			return nil, fmt.Errorf("%q %w", address, err)
@@ -214,5 +249,6 @@ func (g *Gateway) Transport(policy *Policy) *http.Transport {
 			return nil, err
 		}
 		return conn, nil
-	})
+	}
+	return Transport{g.transport(dial), policy}
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
@@ -26,6 +27,7 @@ const (
 	maxUpstream    = 1024
 	maxRequests    = 1024
 	maxCerts       = 256
+	maxHeldBytes   = 32 << 20
 )
 
 // Owner is what the gateway needs to know of the sandbox behind a Link.
@@ -33,6 +35,7 @@ type Owner struct {
 	// Policy is called on first need, which keeps its cost out of a create. Nil from it closes the network.
 	Policy func() *Policy
 	Secret func(ctx context.Context, name string) (Secret, error)
+	Token  TokenFunc
 	// Record and Used must not block.
 	Record func(Decision)
 	Used   func(secret, host string)
@@ -55,6 +58,9 @@ type Link struct {
 	uploads, downloads              *rate.Limiter
 	// Refusals have their own allowance, so that busy traffic cannot push them out of the log.
 	logs map[bool]*rate.Limiter
+	// heldBodies counts the bytes of requests that are in memory to be signed.
+	heldBodies *semaphore.Weighted
+	standIns   standIns
 
 	mu    sync.Mutex
 	flows map[*flow]struct{}
@@ -79,6 +85,7 @@ func (g *Gateway) newLink(namesFile string) *Link {
 		uploads:     rate.NewLimiter(rate.Inf, paceBytes),
 		downloads:   rate.NewLimiter(rate.Inf, paceBytes),
 		logs:        map[bool]*rate.Limiter{true: rate.NewLimiter(20, 200), false: rate.NewLimiter(20, 200)},
+		heldBodies:  semaphore.NewWeighted(maxHeldBytes),
 		flows:       map[*flow]struct{}{},
 		certs:       map[string]minted{},
 	}

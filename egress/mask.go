@@ -185,8 +185,9 @@ func (m mask) body(r io.Reader, c io.Closer, frame framer) *maskedBody {
 	return b
 }
 
-// reply masks a response. One that cannot be read is not passed on.
-func (m mask) reply(resp *http.Response) (err error) {
+// reply masks a response. One that cannot be read is not passed on, unless its body is a stored object: that has
+// its encoding from its author, and its client checks it in that form.
+func (m mask) reply(resp *http.Response, stored bool) (err error) {
 	if m == nil {
 		return nil
 	}
@@ -207,7 +208,7 @@ func (m mask) reply(resp *http.Response) (err error) {
 	var plain io.Reader = resp.Body
 	empty := resp.ContentLength == 0 || resp.Request.Method == http.MethodHead ||
 		resp.StatusCode == http.StatusNotModified
-	if encoding != "" && encoding != "identity" && !empty {
+	if encoding != "" && encoding != "identity" && !empty && !stored {
 		switch encoding {
 		case "gzip", "x-gzip":
 			plain, err = gzip.NewReader(resp.Body)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+	"github.com/hearth-sandbox/hearth/internal/lib/filecache"
 )
 
 const maxRules = 1000
@@ -16,12 +17,15 @@ type Policy struct {
 	// layers must all allow a thing. The sandbox's own is the first.
 	layers      []layer
 	credentials []credential
+	// packages is nil unless the tenant has a cache.
+	packages *filecache.Partition
 }
 
 type layer struct {
 	owner                    string // what a refusal calls it
 	open                     bool
 	allow, deny, passthrough rules
+	requests                 requestRules
 }
 
 func invalid(format string, args ...any) error {
@@ -72,6 +76,10 @@ func Compile(n *apitype.Network) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.requests, err = parseRequestRules(n.Requests, l.passthrough)
+	if err != nil {
+		return nil, err
+	}
 	credentials, err := parseCredentials(n.Credentials, l.passthrough)
 	return &Policy{layers: []layer{l}, credentials: credentials}, err
 }
@@ -80,7 +88,9 @@ func Compile(n *apitype.Network) (*Policy, error) {
 func (p *Policy) Under(tenant string, ceiling *Policy) *Policy {
 	l := ceiling.layers[0]
 	l.owner = fmt.Sprintf("the policy of tenant %q", tenant)
-	return &Policy{layers: append(slices.Clip(p.layers), l), credentials: p.credentials}
+	limited := *p
+	limited.layers = append(slices.Clip(p.layers), l)
+	return &limited
 }
 
 // action is what the gateway does with a connection, from the least strict to the most.
@@ -170,9 +180,12 @@ func (p *Policy) toName(t target, proto protocol, claimed bool) verdict {
 		}
 		switch {
 		case claimed:
-			if (r != nil || l.deny.hasNames()) && (proto != withTLS || l.passthrough.find(t) == nil) {
+			judgesNames := r != nil || l.deny.hasNames() || len(l.requests) > 0
+			if judgesNames && (proto != withTLS || l.passthrough.find(t) == nil) {
 				v.action = terminate
 			}
+		case l.requests.name(t.name):
+			return refusedBy(l.owner + " allows only some requests to this host, and this is not HTTP that names it")
 		case l.open:
 		case proto != plainTCP:
 			return l.refuses("the connection names no host, so only an address rule of " + l.owner +
@@ -184,7 +197,7 @@ func (p *Policy) toName(t target, proto protocol, claimed bool) verdict {
 		}
 		return v
 	})
-	if v.action == relay && claimed && proto == withTLS && p.hasCredentials(t) {
+	if v.action == relay && claimed && (proto == withTLS && p.hasCredentials(t) || p.caches(t)) {
 		v.action = terminate
 	}
 	return v
@@ -242,7 +255,7 @@ func (p *Policy) route(a attempt) (verdict, target) {
 	}
 	byName := p.toName(named, a.proto, true)
 	ruled := byName.rule != byDefault.rule || p.hasCredentials(named)
-	if direct.action == refuse || byName.action == terminate && (ruled || !listed) {
+	if direct.action == refuse || p.limitsRequests(named.name) || byName.action == terminate && (ruled || !listed) {
 		return byName, named
 	}
 	return direct, a.dialled

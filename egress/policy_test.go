@@ -211,7 +211,7 @@ func TestRow12NoInjectedPathLeavesItsPrefix(t *testing.T) {
 		for range random.IntN(7) {
 			target += pieces[random.IntN(len(pieces))]
 		}
-		if !p.credentials[0].covers("GET", target) {
+		if !p.credentials[0].covers(request{method: "GET", path: target}) {
 			continue
 		}
 		injected++
@@ -225,7 +225,7 @@ func TestRow12NoInjectedPathLeavesItsPrefix(t *testing.T) {
 
 	plain, _ := http.NewRequest(http.MethodGet, "http://a.test/v1", nil)
 	fetch := func(context.Context, string) (Secret, error) { return Secret{Value: "v"}, nil }
-	in, err := p.inject(t.Context(), target{name: "a.test", port: 80}, plain, fetch)
+	in, err := p.inject(plain, target{name: "a.test", port: 80}, &Owner{Secret: fetch})
 	require.NoError(t, err)
 	assert.Empty(t, in.headers)
 }

@@ -101,8 +101,12 @@ func (f *flow) serveHTTP(first []byte, cause error) {
 	} else {
 		guest.next <- guest
 	}
-	transport := f.link.gateway.transport(func(ctx context.Context, _ string) (net.Conn, error) {
-		conn, err := f.dial(ctx)
+	transport := f.link.gateway.transport(func(ctx context.Context, address string) (net.Conn, error) {
+		to := f.to
+		if address == to.overTLS().String() { // a cache fills itself only from there
+			to = to.overTLS()
+		}
+		conn, err := f.dial(ctx, to)
 		if err != nil {
 			return nil, err
 		}
@@ -159,12 +163,15 @@ var routingPrefixes = []string{"x-forwarded-", "x-original-", "x-rewrite-", "x-e
 // the method.
 func isRouting(name string) bool {
 	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	if strings.HasPrefix(name, metadataPrefix) {
+		return false
+	}
 	return name == "forwarded" || strings.HasSuffix(name, "-host") || strings.HasSuffix(name, "-override") ||
 		slices.ContainsFunc(routingPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // check compares a request with the name that its connection was allowed for.
-func (f *flow) check(r *http.Request, in injection) error {
+func (f *flow) check(r *http.Request, policy *Policy) error {
 	host, err := canonical(hostOnly(r.Host))
 	_, port, _ := net.SplitHostPort(r.Host)
 	switch {
@@ -175,15 +182,10 @@ func (f *flow) check(r *http.Request, in injection) error {
 		return refusedBy(fmt.Sprintf(format, r.Host, f.to))
 	case r.URL.Opaque != "" || r.URL.User != nil:
 		return refusedBy("the request's target is not a path")
-	case len(in.masked)+len(in.headers) > 0 && slices.Contains([]string{"TRACE", "TRACK"}, strings.ToUpper(r.Method)):
+	case policy.hasCredentials(f.to) && slices.Contains([]string{"TRACE", "TRACK"}, strings.ToUpper(r.Method)):
 		return refusedBy("TRACE is not allowed to a host that has credentials")
 	case httpguts.HeaderValuesContainsToken(r.Header["Connection"], "Host"):
 		return refusedBy("the Connection header names Host")
-	}
-	for name := range in.headers {
-		if httpguts.HeaderValuesContainsToken(r.Header["Connection"], name) {
-			return refusedBy("the Connection header names the injected header " + name)
-		}
 	}
 	return nil
 }
@@ -194,20 +196,40 @@ func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.Ro
 		return errors.New("the sandbox has too many requests in progress")
 	}
 	defer func() { <-l.requests }()
-	owner := l.owner.Load()
-	policy := owner.Policy()
-	if policy == nil {
-		return refusedBy("the sandbox has no network")
+	summary := summarize(r)
+	owner, err := f.begin(&summary)
+	if err != nil {
+		return err
 	}
-	in, err := policy.inject(r.Context(), f.to, r, owner.Secret)
+	defer f.finish(&summary)
+	policy := owner.Policy()
+	if err := f.check(r, policy); err != nil {
+		return err
+	}
+	if policy.cachesRequest(f.to, r) {
+		if f.serveCached(w, r, policy) {
+			return nil
+		}
+		transport = f.storing(policy.packages, transport)
+	}
+	in, err := policy.inject(r, f.to, owner)
 	if err != nil {
 		return refusedBy(err.Error())
 	}
-	if err := f.check(r, in); err != nil {
+	release, err := in.authenticate(r, l)
+	if err != nil {
 		return err
 	}
+	defer release()
+	for _, name := range in.used {
+		owner.Used(name, f.to.name)
+	}
+	return f.proxy(w, r, in, transport)
+}
+
+func (f *flow) proxy(w http.ResponseWriter, r *http.Request, in *injection, transport http.RoundTripper) (err error) {
 	// After any other upgrade, such as h2c, further requests would pass unseen.
-	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+	if !asksForWebSocket(r) {
 		r.Header.Del("Upgrade")
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex()
@@ -220,12 +242,13 @@ func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.Ro
 			// Or the server would make them up, where the origin has sent none.
 			w.Header()["Content-Type"] = nil
 			w.Header()["Date"] = nil
-			return mask.reply(resp)
+			if err := in.reply(resp, mask, f.link); err != nil {
+				return err
+			}
+			moveMetadata(w.Header(), resp.Header)
+			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) { err = cause },
-	}
-	for _, name := range in.used {
-		owner.Used(name, f.to.name)
 	}
 	proxy.ServeHTTP(mask.writer(w), r)
 	finishBody(r)
@@ -233,6 +256,23 @@ func (f *flow) forward(w http.ResponseWriter, r *http.Request, transport http.Ro
 		return errors.New(mask.text(err.Error())) // it may quote a malformed reply
 	}
 	return err
+}
+
+// metadataPrefix starts the headers that hold an object's metadata, which its author names.
+const metadataPrefix = "x-amz-meta-"
+
+// moveMetadata keeps those names in lower case, as S3 sends them, since clients give them to programs as keys.
+func moveMetadata(to, from http.Header) {
+	for name, values := range from {
+		if strings.HasPrefix(name, "X-Amz-Meta-") {
+			to[strings.ToLower(name)] = values
+			delete(from, name)
+		}
+	}
+}
+
+func asksForWebSocket(r *http.Request) bool {
+	return strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
 }
 
 // finishBody reads the rest of a request that the origin has answered early. If that is left until the handler
@@ -269,7 +309,7 @@ func keepSpelling(u *url.URL) {
 	}
 }
 
-func (f *flow) rewrite(pr *httputil.ProxyRequest, in injection, masked bool) {
+func (f *flow) rewrite(pr *httputil.ProxyRequest, in *injection, masked bool) {
 	out := pr.Out
 	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = "http", f.to.String(), pr.In.URL.RawQuery
 	if pr.In.TLS != nil {

@@ -57,6 +57,8 @@ func (t target) String() string {
 // onWebPort reports whether the port is one on which the client always speaks first.
 func (t target) onWebPort() bool { return t.port == 80 || t.port == 443 }
 
+func (t target) overTLS() target { return target{name: t.name, port: 443} }
+
 // rule is one entry of a list.
 type rule struct {
 	text string
@@ -126,4 +128,8 @@ func (rs rules) listsWithPort(t target) bool {
 
 func (rs rules) hasNames() bool {
 	return slices.ContainsFunc(rs, func(r rule) bool { return r.name != "" })
+}
+
+func (rs rules) hasAddresses() bool {
+	return slices.ContainsFunc(rs, func(r rule) bool { return r.name == "" })
 }

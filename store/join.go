@@ -147,16 +147,17 @@ func (s *Store) StartPointFor(ctx context.Context, host, id string) (*model.Star
 }
 
 // NeedsSecret reports whether a host is building for a tenant, or has a sandbox or a template of that tenant's
-// whose policy names the secret.
+// whose policy names the secret. The secrets of oauth2 do not count, since a host needs only their tokens.
 func (s *Store) NeedsSecret(ctx context.Context, host, tenant, name string) (bool, error) {
+	const namesIt = `strpos((credential - 'oauth2')::text, @reference) > 0`
 	return exists(ctx, s.db, `
 		SELECT WHERE EXISTS (
-				SELECT FROM sandboxes s
-				WHERE `+heldBy+` AND s.tenant = @tenant AND strpos(s.network::text, @reference) > 0)
+				SELECT FROM sandboxes s, jsonb_array_elements(s.network->'credentials') credential
+				WHERE `+heldBy+` AND s.tenant = @tenant AND `+namesIt+`)
 			OR EXISTS (SELECT FROM builds x WHERE `+builtBy+` AND x.tenant = @tenant)
 			OR EXISTS (
-				SELECT FROM builds b
-				WHERE b.tenant = @tenant AND strpos(b.setup->>'network', @reference) > 0 AND `+warmedBy+`)`,
+				SELECT FROM builds b, jsonb_array_elements(b.setup->'network'->'credentials') credential
+				WHERE b.tenant = @tenant AND `+namesIt+` AND `+warmedBy+`)`,
 		args{"host": host, "tenant": tenant, "reference": "${secret:" + name + "}"})
 }
 

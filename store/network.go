@@ -83,3 +83,8 @@ func (s *Store) Ceilings(ctx context.Context) ([]model.Ceiling, error) {
 	return query(ctx, s.db, pgx.RowToStructByPos[model.Ceiling],
 		`SELECT path, network::text FROM tenants WHERE network IS NOT NULL ORDER BY path`)
 }
+
+// PackageCaches lists the tenants that have one.
+func (s *Store) PackageCaches(ctx context.Context) ([]model.PackageCache, error) {
+	return query(ctx, s.db, pgx.RowToStructByPos[model.PackageCache], `SELECT tenant, id FROM package_caches`)
+}

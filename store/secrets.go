@@ -100,6 +100,7 @@ func (s *Store) Reseal(
 	values, err := query(ctx, s.db, pgx.RowToStructByPos[value], `
 		SELECT name, name, sealed FROM cluster_keys
 		UNION ALL SELECT 'secret ' || tenant || ':' || name, id, sealed FROM secrets
+		UNION ALL SELECT 'access token ' || id, id, sealed FROM access_tokens WHERE sealed IS NOT NULL
 		UNION ALL SELECT 'registry ' || tenant || ':' || host, host, sealed FROM registries`)
 	if err != nil {
 		return 0, err
@@ -111,6 +112,7 @@ func (s *Store) Reseal(
 		}
 		err = exec(ctx, s.db, `
 			WITH keys AS (UPDATE cluster_keys SET sealed = @new WHERE name = @id AND sealed = @old),
+			tokens AS (UPDATE access_tokens SET sealed = @new WHERE id = @id AND sealed = @old),
 			logins AS (UPDATE registries SET sealed = @new WHERE host = @id AND sealed = @old)
 			UPDATE secrets SET sealed = @new WHERE id = @id AND sealed = @old`,
 			args{"id": v.ID, "old": v.Sealed, "new": resealed})

@@ -34,6 +34,8 @@ type Tenant struct {
 	CreatedAt time.Time
 	// HidesCommands keeps command lines out of histories. PutTenant leaves it as it is if it is nil.
 	HidesCommands *bool
+	// CachesPackages is left as it is in the same way.
+	CachesPackages *bool
 }
 
 // Tenants lists a page of those in scope, from the one at or after from, in order of path.
@@ -43,14 +45,15 @@ func (s *Store) Tenants(ctx context.Context, scope, from string, limit int) ([]T
 		err = row.Scan(
 			&t.Path, &l.Sandboxes, &l.VCPUs, &l.MemoryMiB, &l.StorageMiB, &l.CreatesPerSecond, &l.LifetimeSeconds,
 			&u.Sandboxes, &u.VCPUs, &u.MemoryMiB, &u.StorageMiB, (*[]byte)(&t.Network), &t.CreatedAt,
-			&t.HidesCommands)
+			&t.HidesCommands, &t.CachesPackages)
 		return t, err
 	}
 	return query(ctx, s.db, scan, `
 		SELECT path, max_sandboxes, max_vcpus, max_memory_mib, max_storage_mib,
 			max_creates_per_second, max_lifetime_seconds,
 			used_sandboxes, used_vcpus, used_memory_mib, (used_bytes + 1048575) / 1048576, network, created_at,
-			EXISTS (SELECT FROM hidden_commands WHERE tenant = path)
+			EXISTS (SELECT FROM hidden_commands WHERE tenant = path),
+			EXISTS (SELECT FROM package_caches WHERE tenant = path)
 		FROM tenants WHERE within(path, @scope) AND path >= @from ORDER BY path LIMIT @limit`,
 		args{"scope": scope, "from": from, "limit": limit})
 }
@@ -72,7 +75,9 @@ func (s *Store) PutTenant(ctx context.Context, who model.Actor, t Tenant) error 
 		l := t.Limits
 		return exec(ctx, tx, `
 			WITH hidden AS (INSERT INTO hidden_commands SELECT @path WHERE @hides ON CONFLICT DO NOTHING),
-			shown AS (DELETE FROM hidden_commands WHERE tenant = @path AND NOT @hides)
+			shown AS (DELETE FROM hidden_commands WHERE tenant = @path AND NOT @hides),
+			cached AS (INSERT INTO package_caches (tenant) SELECT @path WHERE @caches ON CONFLICT DO NOTHING),
+			uncached AS (DELETE FROM package_caches WHERE tenant = @path AND NOT @caches)
 			UPDATE tenants SET max_sandboxes = @sandboxes, max_vcpus = @vcpus, max_memory_mib = @memory_mib,
 				max_storage_mib = @storage_mib, max_lifetime_seconds = @lifetime, max_creates_per_second = @rate,
 				credit = CASE WHEN max_creates_per_second IS DISTINCT FROM @rate
@@ -82,7 +87,7 @@ func (s *Store) PutTenant(ctx context.Context, who model.Actor, t Tenant) error 
 			args{
 				"path": t.Path, "sandboxes": l.Sandboxes, "vcpus": l.VCPUs, "memory_mib": l.MemoryMiB,
 				"storage_mib": l.StorageMiB, "rate": l.CreatesPerSecond, "lifetime": l.LifetimeSeconds,
-				"network": []byte(t.Network), "hides": t.HidesCommands,
+				"network": []byte(t.Network), "hides": t.HidesCommands, "caches": t.CachesPackages,
 			})
 	})
 }

@@ -50,7 +50,7 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 	f.StringVar(&o.Egress.CAFile, "egress-ca", "", "PEM file with more roots for verifying origins")
 	f.StringSliceVar(&o.Egress.AllowPrivate, "egress-allow-private", nil,
 		"non-public CIDR that policies and webhooks may reach; repeatable")
-	f.StringVar(&o.Egress.Proxy.URL, "egress-proxy", "", "HTTP proxy for sandboxes, image pulls and webhooks")
+	f.StringVar(&o.Egress.Proxy.URL, "egress-proxy", "", "HTTP proxy for sandboxes, pulls, webhooks and tokens")
 	f.StringSliceVar(&o.Egress.Proxy.Direct, "egress-no-proxy", nil, "CIDR to reach without the proxy; repeatable")
 	f.BoolVar(&o.Egress.Proxy.ByName, "egress-proxy-by-name", false,
 		"ask the proxy for names; it must then refuse private addresses itself")
@@ -59,6 +59,8 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 			"sandboxes' ports are at PORT-ID.DOMAIN (default: localhost, at the API's port)")
 		f.StringVar(&o.TLSCert, "tls-cert", "", "serve TLS with this PEM certificate, which should cover *.DOMAIN")
 		f.StringVar(&o.TLSKey, "tls-key", "", "and its key")
+		f.StringVar(&o.IdentityIssuer, "identity-issuer", "",
+			"the API's URL as the verifiers of sandboxes' identities reach it (default: https://api.DOMAIN)")
 		f.StringVar(&o.AdminKey, "admin-key", "",
 			"the operator's API key (default: made at the first start and kept in the data folder)")
 		f.DurationVar(&o.Placement.CapacityWait, "capacity-wait", 2*time.Second,
@@ -100,6 +102,8 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 			"HOST=URL of a mirror to ask before that registry; repeatable")
 		f.IntVar(&o.CacheMiB, "image-cache-mib", 0,
 			"disk for images and snapshots that can be fetched or made again (default: half of the disk)")
+		f.IntVar(&o.PackageCacheMiB, "package-cache-mib", 10240,
+			"disk for the package caches of all tenants that have one; 0 is none")
 		f.StringVar(&o.CPUTemplate, "cpu-template", "",
 			"for a fleet of mixed CPUs, one of Firecracker's static templates or a custom one's file")
 		f.StringVar(&o.VolumeDir, "volume-dir", "",

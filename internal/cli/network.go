@@ -60,7 +60,7 @@ func egressCommand() *cobra.Command {
 		})
 	o.register(set.Flags())
 	return group("egress", "Set a sandbox's network policy and see its decisions", set,
-		allowCommand(), refusalsCommand(),
+		allowCommand(), refusalsCommand(), identityCommand(),
 		listing("log ID", "Show the gateway's newest decisions", cobra.ExactArgs(1), "TIME KIND VERDICT TARGET RULE",
 			func(d client.Decision) []any {
 				verdict := "denied"
@@ -91,4 +91,30 @@ func refusalsCommand() *cobra.Command {
 			list, err := c.Refusals(cmd.Context(), "", "")
 			return cmp.Or(list, &apitype.RefusalList{}).Refusals, err
 		})
+}
+
+func identityCommand() *cobra.Command {
+	var req apitype.RotateIdentityRequest
+	rotate := connected("rotate", "Sign with the next key", cobra.NoArgs,
+		func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			_, err := c.RotateWorkloadIdentity(cmd.Context(), req)
+			return err
+		})
+	rotate.Flags().BoolVar(&req.Revoke, "revoke", false, "replace all keys at once, so that no earlier token is valid")
+	return group("identity", "Manage the issuer of sandboxes' identity tokens", rotate,
+		connected("issuer", "Print the issuer's URL", cobra.NoArgs,
+			func(cmd *cobra.Command, c *client.Client, _ []string) error {
+				identity, err := c.WorkloadIdentity(cmd.Context())
+				if err != nil {
+					return err
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), identity.Issuer)
+				return nil
+			}),
+		listing("keys", "List the keys that it publishes", cobra.NoArgs, "ID STATE CREATED",
+			func(k apitype.IdentityKey) []any { return []any{k.ID, k.State, k.CreatedAt} },
+			func(cmd *cobra.Command, c *client.Client, _ []string) ([]apitype.IdentityKey, error) {
+				identity, err := c.WorkloadIdentity(cmd.Context())
+				return cmp.Or(identity, &apitype.WorkloadIdentity{}).Keys, err
+			}))
 }

@@ -66,7 +66,7 @@ func applyLimits(limits *client.Limits, changes map[string]*string) error {
 
 func tenantCommand() *cobra.Command {
 	var network networkFlags
-	var noNetwork, hideCommands bool
+	var noNetwork, hideCommands, packageCache bool
 	changes := map[string]*string{}
 	set := connected("set PATH", "Create a tenant, or change the limits that are given", cobra.ExactArgs(1),
 		func(cmd *cobra.Command, c *client.Client, args []string) error {
@@ -80,6 +80,9 @@ func tenantCommand() *cobra.Command {
 			}
 			if cmd.Flags().Changed("hide-commands") {
 				req.HideCommands = &hideCommands
+			}
+			if cmd.Flags().Changed("package-cache") {
+				req.PackageCache = &packageCache
 			}
 			policy, err := network.policy()
 			if err != nil {
@@ -95,6 +98,7 @@ func tenantCommand() *cobra.Command {
 		changes[name] = set.Flags().String("max-"+strings.ReplaceAll(name, "_", "-"), "", "a number, or none")
 	}
 	set.Flags().BoolVar(&hideCommands, "hide-commands", false, "keep command lines out of sandboxes' histories")
+	set.Flags().BoolVar(&packageCache, "package-cache", false, "keep the packages that its sandboxes download")
 	network.register(set.Flags())
 	set.Flags().BoolVar(&noNetwork, "no-network-ceiling", false, "remove the tenant's policy")
 	return group("tenant", "Manage the tree of tenants and their limits", set,

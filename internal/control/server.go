@@ -25,6 +25,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/control/e2b"
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
 	"github.com/hearth-sandbox/hearth/internal/control/mcp"
+	"github.com/hearth-sandbox/hearth/internal/control/mint"
 	"github.com/hearth-sandbox/hearth/internal/control/pipeline"
 	"github.com/hearth-sandbox/hearth/internal/control/ports"
 	"github.com/hearth-sandbox/hearth/internal/control/rest"
@@ -127,6 +128,8 @@ func newServer(ctx context.Context, cfg Config, routes []pipeline.Route) *server
 	document := rest.OpenAPI()
 	s.router.GET("/openapi.json", func(ctx *fasthttp.RequestCtx) { _ = httpio.WriteJSON(ctx, http.StatusOK, document) })
 	s.router.GET(uplink.Path, s.relay)
+	s.router.GET(mint.DiscoveryPath, s.identity(ctx, func(p *mint.Published) any { return p.Discovery }))
+	s.router.GET(mint.KeysPath, s.identity(ctx, func(p *mint.Published) any { return p.KeySet }))
 	console.Register(s.router)
 	for _, route := range routes {
 		s.add(route)
@@ -134,6 +137,18 @@ func newServer(ctx context.Context, cfg Config, routes []pipeline.Route) *server
 	s.add(ports.BrowserRoute(cfg.Service, rest.WriteError))
 	s.ports = s.pipeline.Handler(ports.Route(cfg.Service, e2b.WriteError)) // E2B's SDKs read these errors
 	return s
+}
+
+// identity serves one of the documents with which others verify sandboxes' identities.
+func (s *server) identity(ctx context.Context, document func(*mint.Published) any) fasthttp.RequestHandler {
+	return func(request *fasthttp.RequestCtx) {
+		published, err := s.cfg.Service.PublishedIdentity(ctx)
+		if err != nil {
+			s.pipeline.Fail(request, err, rest.WriteError)
+			return
+		}
+		_ = httpio.WriteJSON(request, http.StatusOK, document(published))
+	}
 }
 
 const otherRelease = "The host and the API node are from different releases; upgrade the older one"

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -57,6 +58,8 @@ type Config struct {
 	DataDir string
 	// CacheMiB bounds the artifacts that can be fetched or made again. Zero is half of the disk.
 	CacheMiB int
+	// PackageCacheMiB bounds all tenants' package caches together. Zero turns them off.
+	PackageCacheMiB int
 	// MemoryMiB is what sandboxes may really use; their sizes may add up to Overcommit times that.
 	MemoryMiB    int
 	Overcommit   float64
@@ -113,9 +116,12 @@ func assemble(cfg Config) *Host {
 	h.records = records.New(d, cfg.Control)
 	h.volumes = volumes.New(d, cfg.Control, cfg.VolumeDir)
 	h.network = network.New(d, network.Config{
-		Control:  cfg.Control,
-		Records:  h.records,
-		MaxRates: cfg.MaxRates,
+		Control:         cfg.Control,
+		Records:         h.records,
+		MaxRates:        cfg.MaxRates,
+		PackageDir:      filepath.Join(cfg.DataDir, "packages"),
+		PackageCacheMiB: cfg.PackageCacheMiB,
+		DiskIsTight:     h.disk.IsTight,
 	})
 	h.images = images.New(d, images.Config{
 		Control:  cfg.Control,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/internal/platform"
@@ -200,6 +201,21 @@ type NetworkControl interface {
 	Ceilings(ctx context.Context) ([]model.Ceiling, error)
 	// Secret returns the secret of that name that a tenant's sandboxes use, or nil.
 	Secret(ctx context.Context, tenant, name string) (*Secret, error)
+	// Token mints one that a sandbox's policy names. An error with the code forbidden is fit for its guest.
+	Token(ctx context.Context, req TokenRequest) (model.Token, error)
+	// PackageCaches lists the tenants that have one.
+	PackageCaches(ctx context.Context) ([]model.PackageCache, error)
+}
+
+// TokenRequest is for an OAuth 2 access token if it has that rule, and else for the sandbox's identity.
+type TokenRequest struct {
+	Sandbox  string
+	Audience string
+	OAuth2   *apitype.OAuth2Credential
+	// Host is where the token will be sent, with its port.
+	Host string
+	// Rejected is the last token, if that host has answered it with a 401.
+	Rejected string
 }
 
 // Secret is a value, and the hosts that it is bound to if there are any.

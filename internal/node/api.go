@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc/peer"
 	"github.com/hearth-sandbox/hearth/internal/lib/apikey"
@@ -32,15 +28,13 @@ func (n *Node) startService(ctx context.Context) error {
 			return err
 		}
 	}
-	// It serves no guest, so it needs no authority, and a host's metrics are not its own.
-	gateway, err := egress.New(n.opts.Egress, nil, prometheus.NewRegistry())
-	if err != nil {
-		return fmt.Errorf("egress: %w", err)
+	if err := n.store.SetIssuer(ctx, n.issuer(), n.opts.IdentityIssuer != ""); err != nil {
+		return err
 	}
 	remotes := &peer.Remotes{Identity: n.identity}
 	started, err := service.New(ctx, service.Config{
 		Store: n.store, Placer: n.placer, Keys: n.keys, TokenKey: n.tokenKey, Metrics: n.metrics, Log: n.log,
-		BaseShape: n.opts.BaseShape, ImageRefresh: n.opts.ImageRefresh, Remote: remotes.Get, Gateway: gateway,
+		BaseShape: n.opts.BaseShape, ImageRefresh: n.opts.ImageRefresh, Remote: remotes.Get, Gateway: n.outbound,
 	})
 	if err != nil {
 		return err
@@ -48,6 +42,14 @@ func (n *Node) startService(ctx context.Context) error {
 	n.service = started
 	n.background(started.Run)
 	return nil
+}
+
+// issuer is the URL at which others find the keys that sign sandboxes' identities.
+func (n *Node) issuer() string {
+	if n.opts.IdentityIssuer == "" && n.opts.Domain != "" {
+		return "https://api." + n.opts.Domain
+	}
+	return cmp.Or(n.opts.IdentityIssuer, n.info.URL)
 }
 
 func (n *Node) addAdminKey(ctx context.Context) error {

@@ -63,6 +63,7 @@ func (n *Node) hostConfig() host.Config {
 		StageDir:        filepath.Join(n.runDir(), "stages"),
 		DataDir:         n.opts.DataDir,
 		CacheMiB:        n.opts.CacheMiB,
+		PackageCacheMiB: n.opts.PackageCacheMiB,
 		Log:             n.log,
 		Metrics:         n.metrics,
 	}

@@ -44,6 +44,8 @@ type Node struct {
 	placer   *placement.Placer
 	service  *service.Service
 	relay    *relay.Relay
+	// outbound carries the control plane's own requests for tenants: to webhooks and to token endpoints.
+	outbound *egress.Gateway
 	// control and signer are the cluster as this node's host sees it. Only a joined host has a signer.
 	control hostrpc.ControlPlane
 	signer  egress.Signer

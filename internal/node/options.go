@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -32,6 +34,7 @@ type Options struct {
 	DataDir, CacheDir       string
 	Listen                  string
 	Domain, TLSCert, TLSKey string
+	IdentityIssuer          string
 	DatabaseURL             string
 	DatabasePasswordFile    string
 	DatabaseTimeout         time.Duration
@@ -61,7 +64,7 @@ type Options struct {
 	InsecureRegistries             []string
 	RegistryMirrors                []string
 	CPUTemplate                    string
-	CacheMiB                       int
+	CacheMiB, PackageCacheMiB      int
 	MaxRates                       apitype.Rates
 	Egress                         egress.Config
 }
@@ -95,6 +98,10 @@ func (o *Options) check() error {
 		return errors.New("--overcommit must be at least 1, and --host-memory-mib not negative")
 	case o.CacheMiB < 0 || o.ImageRefresh < 0 || o.SetAsideFor < 0:
 		return errors.New("--image-cache-mib, --image-refresh and --set-aside-for must not be negative")
+	case o.PackageCacheMiB < 0:
+		return errors.New("--package-cache-mib must not be negative")
+	case o.IdentityIssuer != "" && !isIssuerURL(o.IdentityIssuer):
+		return errors.New("--identity-issuer must be an http(s):// URL with no user, query, fragment or final slash")
 	}
 	for _, host := range o.InsecureRegistries {
 		if _, err := name.NewRegistry(host, name.StrictValidation); err != nil {
@@ -111,6 +118,12 @@ func (o *Options) check() error {
 		return fmt.Errorf("the default size: %w", err)
 	}
 	return nil
+}
+
+func isIssuerURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Hostname() != "" &&
+		!strings.ContainsAny(text, "@?#") && !strings.HasSuffix(text, "/")
 }
 
 // Info is what a data folder remembers of its node, for the next start and for other commands.

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/hearth-sandbox/hearth/apitype"
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/internal/control"
 	"github.com/hearth-sandbox/hearth/internal/control/relay"
 	"github.com/hearth-sandbox/hearth/internal/host/disk"
@@ -149,8 +150,15 @@ func (n *Node) connectToDatabase(ctx context.Context) (err error) {
 }
 
 // openRelay makes the relay of a node that has the database, and attaches its host if it has one.
-func (n *Node) openRelay(ctx context.Context) error {
-	cfg := relay.Config{Store: n.store, Placer: n.placer, Keys: n.keys, GatewayCA: n.storedGatewayCA, Log: n.log}
+func (n *Node) openRelay(ctx context.Context) (err error) {
+	// It serves no guest, so it needs no authority, and a host's metrics are not its own.
+	n.outbound, err = egress.New(n.opts.Egress, nil, prometheus.NewRegistry())
+	if err != nil {
+		return fmt.Errorf("egress: %w", err)
+	}
+	cfg := relay.Config{
+		Store: n.store, Placer: n.placer, Keys: n.keys, GatewayCA: n.storedGatewayCA, Gateway: n.outbound, Log: n.log,
+	}
 	if n.opts.API && n.opts.ObjectStore != "" {
 		bucket, err := n.openRelayBucket(ctx)
 		if err != nil {

@@ -191,6 +191,16 @@ else:
         assert sdk.Secret.destroy("api-key")
         assert not sdk.Secret.exists("api-key")
 
+    def test_identity(create):
+        def transform(context):
+            return {"headers": {"Authorization": "Bearer " + context.iam.tokens["mine"]}}
+
+        sandbox = create(
+            iam={"tokens": {"mine": e2b.Secret.iam_token(audience="vault", token_type="JWT-SVID")}},
+            network={"rules": {"api.cdn.test": [{"transform": transform}]}},
+        )
+        assert sandbox.commands.run("curl -s https://api.cdn.test").stdout.startswith("[Bearer " + "*" * 500)
+
     def test_options(sdk, create, box):
         sized = create(cpu_count=2, memory_mb=192, idempotency_key="once" + os.urandom(4).hex())
         assert sized.commands.run("nproc").stdout == "2\n"
@@ -198,7 +208,6 @@ else:
         for refused in (
             lambda: box.set_paused_retention(7200),
             lambda: create(network={"egress_proxy": {"address": "proxy.test:1080"}}),
-            lambda: create(iam={"tokens": {"a": e2b.Secret.iam_token(audience="a", token_type="JWT-SVID")}}),
         ):
             with pytest.raises(e2b.SandboxException, match="does not support"):
                 refused()

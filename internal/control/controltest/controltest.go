@@ -40,6 +40,9 @@ import (
 // Patience bounds a test's waits.
 const Patience = 30 * time.Second
 
+// Issuer is that of sandboxes' identities.
+const Issuer = "https://api.sandboxes.test"
+
 // BaseShape is the size of a sandbox that names none.
 var BaseShape = apitype.Shape{VCPUs: 1, MemoryMiB: 256, DiskMiB: 64}
 
@@ -87,15 +90,18 @@ func (n Node) StartPeer(t *testing.T) *Node {
 	identity, err := peer.Enrol(t.Context(), n.Store, ident.New())
 	require.NoError(t, err)
 	remotes := &peer.Remotes{Identity: identity}
+	require.NoError(t, n.Store.SetIssuer(t.Context(), Issuer, true))
+	gateway := Must(egress.New(egress.Config{AllowPrivate: []string{"127.0.0.1"}}, nil, metrics))(t)
 	n.Service, err = service.New(t.Context(), service.Config{
 		Store: n.Store, Placer: n.Placer, Log: slog.Default(), Keys: n.masterKey, TokenKey: []byte(n.rootKey),
-		Metrics: metrics, BaseShape: BaseShape, Remote: remotes.Get,
-		Gateway: Must(egress.New(egress.Config{AllowPrivate: []string{"127.0.0.1"}}, nil, metrics))(t),
+		Metrics: metrics, BaseShape: BaseShape, Remote: remotes.Get, Gateway: gateway,
 	})
 	require.NoError(t, err)
 	pgtest.Background(t, n.Service.Run)
 
-	hosts := relay.New(relay.Config{Store: n.Store, Placer: n.Placer, Keys: n.masterKey, Log: slog.Default()})
+	hosts := relay.New(relay.Config{
+		Store: n.Store, Placer: n.Placer, Keys: n.masterKey, Gateway: gateway, Log: slog.Default(),
+	})
 	uplinks := Must(uplink.NewServer(uplink.RelayKey([]byte(n.rootKey)), hosts.Admit, slog.Default()))(t)
 	relaying, stopRelay := context.WithCancel(t.Context())
 	n.StopRelay = stopRelay

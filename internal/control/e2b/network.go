@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"go4.org/netipx"
 
@@ -35,6 +34,15 @@ type network struct {
 	DNSServers           []string                 `json:"dnsServers,omitempty"`
 	EgressProxy          object                   `json:"egressProxy,omitempty"`
 	HTTPSPorts           []int                    `json:"httpsPorts,omitempty"`
+
+	// audiences has that of each identity token that the sandbox was created with, by name.
+	audiences map[string]string
+}
+
+// storedNetwork also keeps the audiences, which a later update of the network names and does not repeat.
+type storedNetwork struct {
+	network
+	Audiences map[string]string `json:"audiences,omitempty"`
 }
 
 var (
@@ -67,6 +75,9 @@ func (n network) translate(credentials string) (*apitype.Network, error) {
 		return nil, invalid("the metadata %s: %v", credentialsKey, err)
 	}
 	policy.Credentials = append(policy.Credentials, n.credentials()...)
+	if err := checkTokensAreKnown(policy.Credentials); err != nil {
+		return nil, err
+	}
 
 	var denied netipx.IPSetBuilder
 	denyAll := isFalse(n.Internet)
@@ -112,11 +123,12 @@ func (n network) translate(credentials string) (*apitype.Network, error) {
 }
 
 func (n network) credentials() (all []apitype.Credential) {
+	toHearth, _ := n.placeholders()
 	for _, host := range slices.Sorted(maps.Keys(n.Rules)) {
 		for _, rule := range n.Rules[host] {
 			c := apitype.Credential{Host: host, Headers: map[string]string{}}
 			for name, value := range rule.Transform.Headers {
-				c.Headers[name] = strings.ReplaceAll(value, "${e2b.secrets.", "${secret:")
+				c.Headers[name] = toHearth.Replace(value)
 			}
 			if len(c.Headers) > 0 {
 				all = append(all, c)
@@ -129,14 +141,15 @@ func (n network) credentials() (all []apitype.Credential) {
 // stored is what is kept to describe the network again, without any header value that is in the clear.
 func (n network) stored() json.RawMessage {
 	kept := network{AllowOut: n.AllowOut, DenyOut: n.DenyOut, Internet: n.Internet, Rules: map[string][]networkRule{}}
+	_, toE2B := n.placeholders()
 	for _, c := range egress.Redact(apitype.Network{Credentials: n.credentials()}).Credentials {
 		var rule networkRule
 		rule.Transform.Headers = c.Headers
 		for name, value := range c.Headers {
-			c.Headers[name] = strings.ReplaceAll(value, "${secret:", "${e2b.secrets.")
+			c.Headers[name] = toE2B.Replace(value)
 		}
 		kept.Rules[c.Host] = append(kept.Rules[c.Host], rule)
 	}
-	data, _ := json.Marshal(kept)
+	data, _ := json.Marshal(storedNetwork{kept, n.audiences})
 	return data
 }

@@ -166,20 +166,21 @@ type createRequest struct {
 	Network         network                `json:"network"`
 	VolumeMounts    []apitype.Mount        `json:"volumeMounts"`
 	MCP             object                 `json:"mcp"`
-	IAM             object                 `json:"iam"`
+	IAM             iam                    `json:"iam"`
 	retention
 }
 
 func (d dialect) create(r *request, in createRequest) (any, error) {
 	err := cmp.Or(
 		unsupported("the MCP gateway", in.MCP != nil),
-		unsupported("workload identity", len(in.IAM) > 0),
+		in.IAM.check(),
 		in.check(),
 	)
 	if err != nil {
 		return nil, err
 	}
 	in.Network.Internet = in.Internet
+	in.Network.audiences = in.IAM.audiences()
 	policy, err := in.Network.translate(in.Metadata[credentialsKey])
 	if err != nil {
 		return nil, err
@@ -320,6 +321,9 @@ func (d dialect) setTimeout(r *request, sb *service.Sandbox, in struct{ Timeout 
 func setRetention(_ *request, _ *service.Sandbox, in retention) (any, error) { return nil, in.check() }
 
 func (d dialect) setNetwork(r *request, sb *service.Sandbox, in network) (any, error) {
+	var before storedNetwork
+	_ = json.Unmarshal(sb.Dialect, &before) // a sandbox that was made through another dialect has none
+	in.audiences = before.Audiences
 	policy, err := in.translate("")
 	if err != nil {
 		return nil, err

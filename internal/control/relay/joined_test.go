@@ -113,13 +113,13 @@ func TestEveryCallOfAJoinedHostHasBeenJudged(t *testing.T) {
 	boundToTheHost := []string{
 		"Apply", "ApplyRollback", "FailAllBuilds", "ForgetImages", "Holdings", "Sandbox", "StartedSandboxes",
 		"PostponeTimeout", "WithdrawAllWarm", "WithdrawWarm",
-		"LocateVolumes", "Membership", "MayRunKit",
+		"LocateVolumes", "Membership", "MayRunKit", "Token",
 	}
 	openToAllHosts := []string{ // docs/fleet.md lists what these reveal
 		"Ceilings", "DeletedVolumes", "ForgetVolume", "NodeKeys", "Pools", "Refetchable",
 		"TakeChore", "TenantCreatedAt", "Unneeded", "VolumeHeldSince",
 		"BeginPush", "BeginRemoval", "Disposable", "EndRemoval", "Recorded", "Unrecorded",
-		"DigestOf", "HasObjectStore", "IsKitRetired", "SignIntermediate", "SignLeaf",
+		"DigestOf", "HasObjectStore", "IsKitRetired", "SignIntermediate", "SignLeaf", "PackageCaches",
 	}
 	var calls []string
 	for method := range reflect.TypeFor[hostrpc.Relay]().Methods() {

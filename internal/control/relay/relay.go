@@ -29,6 +29,8 @@ type Config struct {
 	Placer    *placement.Placer
 	Keys      *seal.Keyring
 	GatewayCA func(context.Context) ([]byte, error)
+	// Gateway carries the requests to token endpoints.
+	Gateway *egress.Gateway
 	// Objects, if set, is for joined hosts too.
 	Objects ObjectStore
 	Log     *slog.Logger
@@ -42,9 +44,10 @@ type Relay struct {
 	offers   batch.Batcher[store.Warm, struct{}]
 	renewals batch.Batcher[store.Renewal, bool]
 	// Every host reads these after a change of the catalog.
-	pools    func(context.Context) (poolPlan, error)
-	ceilings func(context.Context) ([]model.Ceiling, error)
-	nodeKeys func(context.Context) (map[string][]byte, error)
+	pools         func(context.Context) (poolPlan, error)
+	ceilings      func(context.Context) ([]model.Ceiling, error)
+	packageCaches func(context.Context) ([]model.PackageCache, error)
+	nodeKeys      func(context.Context) (map[string][]byte, error)
 
 	gatewayCA memo.Cache[struct{}, *egress.Authority]
 
@@ -60,6 +63,7 @@ func New(cfg Config) *Relay {
 	r.renewals = batch.Batcher[store.Renewal, bool]{Limit: maxReports, Run: r.renew}
 	r.pools = batch.Shared(r.readPools)
 	r.ceilings = batch.Shared(cfg.Store.Ceilings)
+	r.packageCaches = batch.Shared(cfg.Store.PackageCaches)
 	r.nodeKeys = batch.Shared(cfg.Store.NodeKeys)
 	return r
 }

@@ -15,6 +15,10 @@ func (h *session) Ceilings(ctx context.Context) ([]model.Ceiling, error) {
 	return h.relay.ceilings(ctx)
 }
 
+func (h *session) PackageCaches(ctx context.Context) ([]model.PackageCache, error) {
+	return h.relay.packageCaches(ctx)
+}
+
 func (h *session) Secret(ctx context.Context, tenant, name string) (*hostrpc.Secret, error) {
 	if name == "" { // the store would list them all
 		return nil, nil

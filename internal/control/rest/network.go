@@ -67,6 +67,20 @@ func (d dialect) networkRoutes() []route {
 			role:    service.Operator,
 			handler: typed(d.resealSecrets),
 		},
+		{
+			pattern: "GET /workload-identity",
+			name:    "getWorkloadIdentity",
+			summary: "Describe the issuer of sandboxes' identity tokens",
+			role:    service.Viewer,
+			handler: typed(d.getWorkloadIdentity),
+		},
+		{
+			pattern: "POST /workload-identity/rotate",
+			name:    "rotateWorkloadIdentity",
+			summary: "Sign sandboxes' identity tokens with the next key",
+			role:    service.Operator,
+			handler: typed(d.rotateWorkloadIdentity),
+		},
 	}
 }
 
@@ -104,4 +118,14 @@ func (d dialect) deleteSecret(r *request, _ none) (*none, error) {
 
 func (d dialect) resealSecrets(r *request, _ none) (*apitype.Resealed, error) {
 	return d.service.Reseal(r.Ctx, r.Caller)
+}
+
+func (d dialect) getWorkloadIdentity(r *request, _ none) (*apitype.WorkloadIdentity, error) {
+	return d.service.WorkloadIdentity(r.Ctx, r.Caller)
+}
+
+func (d dialect) rotateWorkloadIdentity(
+	r *request, in apitype.RotateIdentityRequest,
+) (*apitype.WorkloadIdentity, error) {
+	return d.service.RotateIdentity(r.Ctx, r.Caller, in)
 }

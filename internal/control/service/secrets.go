@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"encoding/pem"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -32,8 +33,10 @@ func checkSecretName(name string) error {
 }
 
 func checkSecretValue(v string) error {
-	if v == "" || len(v) > maxSecretBytes || v != strings.TrimSpace(v) || !httpguts.ValidHeaderFieldValue(v) {
-		return invalid("value must fit in a header: from 1 to %d bytes, "+
+	block, _ := pem.Decode([]byte(v))
+	fitsHeader := v != "" && v == strings.TrimSpace(v) && httpguts.ValidHeaderFieldValue(v)
+	if len(v) > maxSecretBytes || !fitsHeader && block == nil {
+		return invalid("value must be a key in PEM, or fit in a header: from 1 to %d bytes, "+
 			"with no line break, control character or surrounding space", maxSecretBytes)
 	}
 	return nil

@@ -15,8 +15,10 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/egress"
+	"github.com/hearth-sandbox/hearth/internal/control/mint"
 	"github.com/hearth-sandbox/hearth/internal/control/webhooks"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
+	"github.com/hearth-sandbox/hearth/internal/lib/batch"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 	"github.com/hearth-sandbox/hearth/internal/lib/memo"
 	"github.com/hearth-sandbox/hearth/internal/lib/seal"
@@ -58,6 +60,9 @@ type Service struct {
 	router   router
 	feed     *feed
 	webhooks *webhooks.Sender
+	issuer   mint.Issuer
+	// publish reads for all its waiting callers at once, since they need no key.
+	publish func(context.Context) (*mint.Published, error)
 
 	// serving ends at Stop.
 	serving context.Context
@@ -92,10 +97,12 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 		cfg:              cfg,
 		store:            cfg.Store,
 		feed:             newFeed(cfg.Store, cfg.Log),
+		issuer:           mint.Issuer{Store: cfg.Store, Keys: cfg.Keys},
 		keysChanged:      loop.NewKick(),
 		anonymousEntries: rate.NewLimiter(0.1, 10),
 		anonymousReads:   rate.NewLimiter(2000, 2000),
 	}
+	s.publish = batch.Shared(s.issuer.Publish)
 	anyPublicAddress, err := egress.Compile(nil)
 	if err != nil {
 		return nil, err

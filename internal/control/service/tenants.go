@@ -32,6 +32,9 @@ func viewTenant(t *store.Tenant) apitype.Tenant {
 	if *t.HidesCommands {
 		v.HideCommands = t.HidesCommands
 	}
+	if *t.CachesPackages {
+		v.PackageCache = t.CachesPackages
+	}
 	return v
 }
 
@@ -121,6 +124,7 @@ func (s *Service) PutTenant(
 	}
 	row := store.Tenant{Path: path, Limits: store.Limits(req.Limits), Network: encodeNetwork(req.Network)}
 	row.HidesCommands = req.HideCommands
+	row.CachesPackages = req.PackageCache
 	if err := s.store.PutTenant(ctx, c.actor(), row); err != nil {
 		return nil, err
 	}

@@ -32,7 +32,8 @@ type fixture struct {
 func newFixture(t *testing.T) fixture {
 	c := hosttest.NewCluster(t)
 	d := hosttest.NewDaemon(t)
-	s := New(d, Config{Control: c.Control, Records: records.New(d, c.Control)})
+	roomy := func() bool { return false }
+	s := New(d, Config{Control: c.Control, Records: records.New(d, c.Control), DiskIsTight: roomy})
 	require.NoError(t, s.ReadCeilings(t.Context()))
 	return fixture{c, s}
 }

@@ -360,6 +360,14 @@ func (c RelayClient) OfferWarm(ctx context.Context, offer hostrpc.WarmOffer) err
 	return err
 }
 
+type argsRelayPackageCaches struct {
+}
+
+func (c RelayClient) PackageCaches(ctx context.Context) ([]model.PackageCache, error) {
+	args := argsRelayPackageCaches{}
+	return invoke[[]model.PackageCache](ctx, c.Connect, "/hearth.Relay/PackageCaches", args)
+}
+
 type argsRelayPools struct {
 }
 
@@ -508,6 +516,15 @@ type argsRelayTenantCreatedAt struct {
 func (c RelayClient) TenantCreatedAt(ctx context.Context, tenant string) (time.Time, error) {
 	args := argsRelayTenantCreatedAt{tenant}
 	return invoke[time.Time](ctx, c.Connect, "/hearth.Relay/TenantCreatedAt", args)
+}
+
+type argsRelayToken struct {
+	Req hostrpc.TokenRequest
+}
+
+func (c RelayClient) Token(ctx context.Context, req hostrpc.TokenRequest) (model.Token, error) {
+	args := argsRelayToken{req}
+	return invoke[model.Token](ctx, c.Connect, "/hearth.Relay/Token", args)
 }
 
 type argsRelayUnneeded struct {
@@ -702,6 +719,10 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 		func(ctx context.Context, args argsRelayOfferWarm) (any, error) {
 			return none{}, target.OfferWarm(ctx, args.Offer)
 		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "PackageCaches",
+		func(ctx context.Context, args argsRelayPackageCaches) (any, error) {
+			return target.PackageCaches(ctx)
+		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Pools",
 		func(ctx context.Context, args argsRelayPools) (any, error) {
 			return target.Pools(ctx)
@@ -765,6 +786,10 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 	service.Methods = append(service.Methods, method(service.ServiceName, "TenantCreatedAt",
 		func(ctx context.Context, args argsRelayTenantCreatedAt) (any, error) {
 			return target.TenantCreatedAt(ctx, args.Tenant)
+		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "Token",
+		func(ctx context.Context, args argsRelayToken) (any, error) {
+			return target.Token(ctx, args.Req)
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Unneeded",
 		func(ctx context.Context, args argsRelayUnneeded) (any, error) {

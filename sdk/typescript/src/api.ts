@@ -1035,4 +1035,17 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   getIdentity(options: CallOptions = {}): Promise<types.Identity> {
     return this.#transport.call({ method: "GET", path: "/v1/whoami", signal: options.signal });
   }
+
+  /** Describe the issuer of sandboxes' identity tokens. Least role: viewer. */
+  getWorkloadIdentity(options: CallOptions = {}): Promise<types.WorkloadIdentity> {
+    return this.#transport.call({ method: "GET", path: "/v1/workload-identity", signal: options.signal });
+  }
+
+  /** Sign sandboxes' identity tokens with the next key. Least role: root tenant's admin. */
+  rotateWorkloadIdentity(
+    json: types.RotateIdentityRequest = {},
+    options: CallOptions = {},
+  ): Promise<types.WorkloadIdentity> {
+    return this.#transport.call({ method: "POST", path: "/v1/workload-identity/rotate", json, signal: options.signal });
+  }
 }

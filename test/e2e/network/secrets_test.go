@@ -1,14 +1,12 @@
 package network
 
 import (
-	"archive/zip"
 	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -183,34 +181,22 @@ call("Check").on("data", d => got += d.toString("hex")).on("trailers", t => setT
 
 func TestEverydayToolsTrustTheGateway(t *testing.T) {
 	site := t.TempDir()
-	var wheel bytes.Buffer
-	z := zip.NewWriter(&wheel)
-	for name, text := range map[string]string{
-		"tiny.py":                   "print('installed')",
-		"tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
-		"tiny-1.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-		"tiny-1.dist-info/RECORD":   "",
-	} {
-		Must(io.WriteString(Must(z.Create(name))(t), text))(t)
-	}
-	require.NoError(t, z.Close())
-	setUp := exec.Command("sh", "-ec", `mkdir -p simple/tiny; cat > simple/tiny/tiny-1-py3-none-any.whl
-		echo cloned > file
-		git init -q; git add file; git -c user.name=t -c user.email=t@example.com commit -qm one
-		git update-server-info`)
-	setUp.Dir, setUp.Stdin = site, &wheel
-	Must(setUp.Output())(t)
-	StartOrigin(t, CDNIP, OriginCA, http.FileServer(http.Dir(site)).ServeHTTP)
+	require.NoError(t, os.WriteFile(site+"/file", []byte("fetched\n"), 0o600))
+	mux := http.NewServeMux()
+	mux.Handle("git.cdn.test/", NewGitServer(t))
+	mux.Handle("pypi.cdn.test/", NewPackages(t, 0, "", ""))
+	mux.Handle("/", http.FileServer(http.Dir(site)))
+	StartOrigin(t, CDNIP, OriginCA, mux.ServeHTTP)
 
 	policy := site + "/policy.yaml"
 	require.NoError(t, os.WriteFile(policy, []byte("\ufeffallow:\r\n  - '*.cdn.test' # mirrors\r\n"), 0o600))
 	out := Shared.RunCLI(t, "run", "--network", policy, "--allow", "more.test", "--", "bash", "-ec", `
-		git clone -q https://git.cdn.test/.git repo; cat repo/file
+		git clone -q https://git.cdn.test/acme/app.git; cat app/README
 		pip install -q --disable-pip-version-check --index-url https://pypi.cdn.test/simple tiny; python -m tiny
 		node --no-warnings -e 'fetch("https://npm.cdn.test/file")
 			.then(r => r.text()).then(t => process.stdout.write(t))'
 		python -c 'from pip._vendor import requests; print(requests.get("https://a.cdn.test/file").text, end="")'
 		/usr/lib/apt/apt-helper -qq download-file https://deb.cdn.test/file /tmp/deb >/dev/null; cat /tmp/deb
 		curl -so /dev/null -w '%{http_code}\n' https://elsewhere.test`)
-	assert.Equal(t, "cloned\ninstalled\ncloned\ncloned\ncloned\n403\n", out)
+	assert.Equal(t, "hello\ninstalled\nfetched\nfetched\nfetched\n403\n", out)
 }

@@ -1,8 +1,6 @@
 package sandboxes
 
 import (
-	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
@@ -39,16 +37,12 @@ func followGuide(t *testing.T, page, tenant string, replacements ...string) stri
 
 func TestTheGuideForAnAgent(t *testing.T) {
 	t.Setenv("GITHUB_TOKEN", "ghp_never_in_the_sandbox")
-	github := StartOrigin(t, CDNIP, OriginCA, func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintln(w, "echoed", r.Header.Get("Authorization"))
-	})
-	output := followGuide(t, "guide-agent.md", "agent",
-		"api.github.com", "api.cdn.test", "example.com", "other.cdn.test")
-	requests := github.Drain()
-	require.Len(t, requests, 1)
-	assert.Equal(t, "Bearer ghp_never_in_the_sandbox", requests[0].Header.Get("Authorization"))
+	git := NewGitServer(t)
+	StartOrigin(t, CDNIP, OriginCA, WithPassword("ghp_never_in_the_sandbox", git))
+	output := followGuide(t, "guide-agent.md", "agent", "github.com", "git.cdn.test")
+	assert.Equal(t, []string{"fix", "main"}, git.Branches(t))
 	assert.NotContains(t, output, "ghp_")
-	assert.Regexp(t, `(?s)echoed Bearer \*.*other.cdn.test.*working\n.*rm notes.txt`, output)
+	assert.Regexp(t, `(?s)no entry in the requests.*403\nrefused\n.*A fix\n.*git-receive-pack`, output)
 }
 
 func TestTheGuideForAnEvaluation(t *testing.T) {

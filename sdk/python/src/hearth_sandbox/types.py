@@ -8,6 +8,16 @@ from datetime import datetime
 from typing import TypedDict
 
 
+class AWSCredential(TypedDict, total=False):
+    access_key_id: str
+    region: str
+    """Default: the client's, or else that in the host's name."""
+    secret_access_key: str
+    service: str
+    """The only one that is signed for, such as s3."""
+    session_token: str
+
+
 class AllowRequest(TypedDict, total=False):
     host: str
     """A name or an address, with an optional :port."""
@@ -33,6 +43,11 @@ class AuditEntry:
 class AuditPage:
     entries: list[AuditEntry] = field(default_factory=list)
     next: str = ""
+
+
+class BasicCredential(TypedDict, total=False):
+    password: str
+    username: str
 
 
 class BatchRequest(TypedDict, total=False):
@@ -246,11 +261,14 @@ class CreateStats:
 
 
 class Credential(TypedDict, total=False):
+    aws: AWSCredential | None
+    basic: BasicCredential | None
     headers: dict[str, str]
-    """A value may hold ${secret:NAME}."""
+    """A value may hold ${secret:NAME} or ${identity:AUDIENCE}."""
     host: str
     methods: list[str]
     """Default: any."""
+    oauth2: OAuth2Credential | None
     path_prefix: str
 
 
@@ -452,6 +470,14 @@ class Identity:
 
 
 @dataclass(frozen=True, kw_only=True)
+class IdentityKey:
+    created_at: datetime
+    id: str = ""
+    state: str = ""
+    """retired, signing or next."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Image:
     build: str = ""
     """The pull that stored it."""
@@ -574,6 +600,27 @@ class Network(TypedDict, total=False):
     """Wins over allow."""
     passthrough: list[str]
     """Names whose TLS is not terminated. Grants no access."""
+    requests: list[RequestRule]
+    """A host that is named here allows only these."""
+
+
+class OAuth2Credential(TypedDict, total=False):
+    client_id: str
+    client_secret: str
+    """A ${secret:NAME}."""
+    github_app_key: str
+    """A ${secret:NAME} that holds a private key in PEM."""
+    params: dict[str, str]
+    """More for client credentials, such as audience."""
+    refresh_token: str
+    """A ${secret:NAME}."""
+    repositories: list[str]
+    """Limits a GitHub App's token to these."""
+    scopes: list[str]
+    """For a GitHub App, permissions such as contents:read."""
+    token_url: str
+    username: str
+    """If set, the token is this user's Basic password, as git needs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -723,6 +770,15 @@ class RegistryRequest(TypedDict, total=False):
     username: str
 
 
+class RequestRule(TypedDict, total=False):
+    host: str
+    methods: list[str]
+    """Default: any."""
+    path_prefix: str
+    websocket: bool
+    """Allow an upgrade, after which messages are not judged."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resealed:
     count: int = 0
@@ -741,6 +797,11 @@ class ResumeRequest(TypedDict, total=False):
 class RollbackRequest(TypedDict, total=False):
     snapshot: str
     """The id or the name of one of its own snapshots."""
+
+
+class RotateIdentityRequest(TypedDict, total=False):
+    revoke: bool
+    """Replace all keys at once, so that no earlier token is valid."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -950,6 +1011,8 @@ class Tenant:
     limits: Limits
     network: Network | None = None
     """A ceiling for every sandbox at or below it."""
+    package_cache: bool | None = None
+    """Keep its own packages on each host. Default: unchanged."""
     path: str = ""
     use: Use
 
@@ -966,6 +1029,8 @@ class TenantRequest(TypedDict, total=False):
     limits: Limits
     network: Network | None
     """A ceiling for every sandbox at or below it."""
+    package_cache: bool | None
+    """Keep its own packages on each host. Default: unchanged."""
 
 
 class Terminal(TypedDict, total=False):
@@ -1061,3 +1126,10 @@ class WebhookRequest(TypedDict, total=False):
     events: list[str]
     """Such as sandbox.create and build.ready. Default: all."""
     url: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadIdentity:
+    issuer: str = ""
+    """Its discovery document is at /.well-known/openid-configuration."""
+    keys: list[IdentityKey] = field(default_factory=list)

@@ -860,3 +860,14 @@ class AsyncAPI:
     async def get_identity(self, /) -> types.Identity:
         """Describe the caller's own key. Least role: viewer."""
         return decode(types.Identity, await self._transport.call(Request("GET", "/v1/whoami")))
+
+    async def get_workload_identity(self, /) -> types.WorkloadIdentity:
+        """Describe the issuer of sandboxes' identity tokens. Least role: viewer."""
+        return decode(types.WorkloadIdentity, await self._transport.call(Request("GET", "/v1/workload-identity")))
+
+    async def rotate_workload_identity(self, /, **body: Unpack[types.RotateIdentityRequest]) -> types.WorkloadIdentity:
+        """Sign sandboxes' identity tokens with the next key. Least role: root tenant's admin."""
+        return decode(
+            types.WorkloadIdentity,
+            await self._transport.call(Request("POST", "/v1/workload-identity/rotate", json=body)),
+        )

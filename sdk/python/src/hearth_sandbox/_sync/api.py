@@ -837,3 +837,13 @@ class API:
     def get_identity(self, /) -> types.Identity:
         """Describe the caller's own key. Least role: viewer."""
         return decode(types.Identity, self._transport.call(Request("GET", "/v1/whoami")))
+
+    def get_workload_identity(self, /) -> types.WorkloadIdentity:
+        """Describe the issuer of sandboxes' identity tokens. Least role: viewer."""
+        return decode(types.WorkloadIdentity, self._transport.call(Request("GET", "/v1/workload-identity")))
+
+    def rotate_workload_identity(self, /, **body: Unpack[types.RotateIdentityRequest]) -> types.WorkloadIdentity:
+        """Sign sandboxes' identity tokens with the next key. Least role: root tenant's admin."""
+        return decode(
+            types.WorkloadIdentity, self._transport.call(Request("POST", "/v1/workload-identity/rotate", json=body))
+        )

@@ -160,7 +160,9 @@ test-compat-firecracker: build-releases
 bench-compare: build-releases
 	for release in $(RELEASES); do $(AS_ROOT) scripts/bench-compare $$release $(BENCH_FLAGS) || exit; done
 
-bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload bench-browser: build-releases
+.PHONY: bench-credentials bench-packages
+bench-starts bench-images bench-snapshots bench-steps bench-loading bench-overload bench-browser \
+		bench-credentials bench-packages: build-releases
 	scripts/setup fixtures
 	CGO_ENABLED=0 $(GO) test -exec '$(CURDIR)/$(AS_ROOT)' -trimpath -tags bench -count=1 -timeout 30m -v \
 		-run '(?i)^TestBench$(@:bench-%=%)' ./test/e2e/bench

@@ -21,6 +21,7 @@ var leastRoles = map[service.Role][]string{
 		"Audit", "Build", "BuildLog", "EgressLog", "Events", "Get", "List", "Pool", "Pools", "Secrets", "Snapshot",
 		"Snapshots", "Metrics", "Templates", "Tenant", "Tenants", "Usage", "Volume", "Volumes",
 		"Builds", "Images", "Registries", "Version", "History", "Identity", "Overview", "Refusals",
+		"WorkloadIdentity",
 	},
 	service.User: {
 		"Begin", "BuildTemplate", "Create", "CreateSnapshot", "CreateVolume", "Delete", "DeleteSnapshot",
@@ -38,12 +39,14 @@ var leastRoles = map[service.Role][]string{
 	service.Operator: {
 		"CreateJoinToken", "Drain", "Floor", "Hosts", "Reseal", "RevokeHost", "SetImagePool", "SetPool", "Undrain",
 		"CloseHost", "HostsWithSameToken", "Kits", "RegisterKit", "RetireKit", "RevokeHostsWithSameToken",
+		"RotateIdentity",
 	},
 }
 
 // withoutCaller is the exported methods that do nothing on a caller's behalf.
 var withoutCaller = []string{
 	"Authenticate", "CatalogChange", "IsToken", "Ready", "RecordRefusal", "Run", "SetLocal", "Stop",
+	"PublishedIdentity",
 }
 
 // The service is empty and the other arguments are zero, so a method that does anything before its check fails.

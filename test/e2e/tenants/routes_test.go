@@ -66,6 +66,8 @@ GET /v1/secrets 200 200
 PUT /v1/secrets/{name} 403 400
 DELETE /v1/secrets/{name} 403 404
 POST /v1/master-key/reseal 403 403
+GET /v1/workload-identity 200 200
+POST /v1/workload-identity/rotate 403 403
 POST /v1/uploads 403 201
 POST /v1/templates 403 404 {"name":"x","from":"{build}"}
 GET /v1/templates 200 200

@@ -27,6 +27,8 @@ type CreateRequest struct {
 	Volumes []Mount         `json:"volumes,omitempty"`
 	Command *CommandRequest `json:"command,omitempty" doc:"Run at once, saving a round trip."`
 
+	Entrypoint bool `json:"entrypoint,omitempty" doc:"Start the image's ENTRYPOINT and CMD as a background command."`
+
 	// PullWaitSeconds is how long to wait for the image's first pull, which goes on in any case.
 	PullWaitSeconds *int `json:"pull_wait_seconds,omitempty" doc:"The longest wait for a pull. Default: 55."`
 
@@ -69,6 +71,11 @@ type Sandbox struct {
 	IdleSeconds int               `json:"idle_seconds,omitempty"`
 	Volumes     []Mount           `json:"volumes,omitempty"`
 	Rates       Rates             `json:"rates,omitzero" doc:"Those that it asked for. Its host may have lower ones."`
+
+	Project string `json:"project,omitempty" doc:"The Compose project that it ends with."`
+	Service string `json:"service,omitempty" doc:"Its name in that project."`
+	Default bool   `json:"default_service,omitempty" doc:"Its Compose file marks it with x-default."`
+	Offline bool   `json:"offline,omitempty" doc:"Its Compose file gives it no way out, whatever network says."`
 
 	SoftTimeout bool `json:"soft_timeout,omitempty" doc:"Nobody chose its timeout, so use postpones expires_at."`
 

@@ -41,54 +41,65 @@ func redirect(port uint16) rule {
 	return rule{&expr.Immediate{Register: 1, Data: be16(port)}, &expr.Redir{RegisterProtoMin: 1}}
 }
 
+var (
+	accept = rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop   = rule{&expr.Verdict{Kind: expr.VerdictDrop}}
+	reject = rule{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: 3}} // port unreachable
+)
+
+func addChain(c *nftables.Conn, chain *nftables.Chain, rules ...rule) {
+	c.AddChain(chain)
+	for _, r := range rules {
+		c.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: r})
+	}
+}
+
+func ipTable() *nftables.Table {
+	return &nftables.Table{Name: "hearth", Family: nftables.TableFamilyIPv4}
+}
+
 // installFirewall loads the rules into the calling thread's namespace, in one transaction.
 func installFirewall() error {
 	c, err := nftables.New()
 	if err != nil {
 		return err
 	}
-	chain := func(ch *nftables.Chain, rules ...rule) {
-		c.AddChain(ch)
-		for _, r := range rules {
-			c.AddRule(&nftables.Rule{Table: ch.Table, Chain: ch, Exprs: r})
-		}
-	}
 	const link, network = expr.PayloadBaseLLHeader, expr.PayloadBaseNetworkHeader
-	accept := rule{&expr.Verdict{Kind: expr.VerdictAccept}}
-	drop := new(nftables.ChainPolicyDrop)
 
 	// Sources are checked on the device, before connection tracking can learn from a forged frame.
 	// A VLAN tag shows as another EtherType, and so is dropped too.
 	fromGuest := field(link, 6, guestnet.GuestMAC)
 	arpSender := slices.Concat([]byte(guestnet.GuestMAC), []byte(guestnet.GuestIP))
-	chain(&nftables.Chain{
+	addChain(c, &nftables.Chain{
 		Table: c.AddTable(&nftables.Table{Name: "hearth", Family: nftables.TableFamilyNetdev}),
-		Name:  "source", Type: nftables.ChainTypeFilter, Device: LinkName, Policy: drop,
+		Name:  "source", Type: nftables.ChainTypeFilter, Device: LinkName, Policy: new(nftables.ChainPolicyDrop),
 		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter,
 	},
 		slices.Concat(fromGuest, field(link, 12, be16(unix.ETH_P_IP)), field(network, 12, guestnet.GuestIP), accept),
 		slices.Concat(fromGuest, field(link, 12, be16(unix.ETH_P_ARP)), field(network, 8, arpSender), accept),
 	)
+	addIPRules(c, c.AddTable(ipTable()), nil)
+	return c.Flush()
+}
 
-	ip := c.AddTable(&nftables.Table{Name: "hearth", Family: nftables.TableFamilyIPv4})
+// addIPRules sends all to the gateway that is not for one of the routes.
+func addIPRules(c *nftables.Conn, table *nftables.Table, routes []Route) {
+	filters, redirects := peerRules(routes)
 	tcp, udp := protocol(unix.IPPROTO_TCP), protocol(unix.IPPROTO_UDP)
 	dns := field(expr.PayloadBaseTransportHeader, 2, be16(DNSPort))
 	// Rejecting rather than dropping makes QUIC clients fall back to TCP at once.
-	chain(&nftables.Chain{
-		Table: ip, Name: "protocols", Type: nftables.ChainTypeFilter, Policy: drop,
+	filters = append(filters, slices.Concat(tcp, accept), slices.Concat(udp, dns, accept), reject)
+	addChain(c, &nftables.Chain{
+		Table: table, Name: "protocols", Type: nftables.ChainTypeFilter, Policy: new(nftables.ChainPolicyDrop),
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRaw,
-	},
-		slices.Concat(tcp, accept),
-		slices.Concat(udp, dns, accept),
-		rule{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: 3}}, // port unreachable
-	)
-	chain(&nftables.Chain{
-		Table: ip, Name: "redirect", Type: nftables.ChainTypeNAT,
-		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
-	},
+	}, filters...)
+	redirects = append(redirects,
 		slices.Concat(udp, redirect(DNSPort)),
 		slices.Concat(tcp, dns, redirect(DNSPort)),
 		slices.Concat(tcp, redirect(ProxyPort)),
 	)
-	return c.Flush()
+	addChain(c, &nftables.Chain{
+		Table: table, Name: "redirect", Type: nftables.ChainTypeNAT,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
+	}, redirects...)
 }

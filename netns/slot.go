@@ -3,6 +3,7 @@
 // A slot is a network namespace that holds one guest's link and has no route
 // out. The only things that a guest can reach are sockets that the daemon
 // opens inside its slot, so a dead daemon means no network, not an open one.
+// The services of one Compose project also reach each other.
 //
 // Its Go names are promised to nobody, and may change in any commit.
 package netns

@@ -95,6 +95,8 @@ func bestTarget(ctx context.Context, tx querier, id string, needs model.Needs) (
 
 func (t *moveTarget) refusal(sb *model.Sandbox, needs model.Needs) error {
 	switch {
+	case sb.IsPinned():
+		return fault.New(apitype.CodeNoCapacity, "it keeps running here, beside the other services of its project")
 	case t == nil:
 		return staysFor("no other host is open and runs %s", sb.Runtime)
 	case !t.HasVolumes:

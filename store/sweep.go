@@ -29,6 +29,9 @@ func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
 	if err := s.deleteStrayBuilders(ctx); err != nil {
 		return err
 	}
+	if err := s.finishEndedProjects(ctx); err != nil {
+		return err
+	}
 	if err := s.forgetDayOld(ctx); err != nil {
 		return err
 	}

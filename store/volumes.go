@@ -18,9 +18,11 @@ type Volume struct {
 	ID, Tenant, Name string
 	Limit            int64
 	CreatedAt        time.Time
+	// Project, if set, is the Compose project that it ends with.
+	Project string
 }
 
-const volumeColumns = `id, tenant, name, stored_bytes, created_at`
+const volumeColumns = `id, tenant, name, stored_bytes, created_at, project`
 
 // AddVolume refuses a name that is taken, unless by a volume with this id.
 func (s *Store) AddVolume(ctx context.Context, who model.Actor, v Volume) error {
@@ -36,8 +38,9 @@ func (s *Store) AddVolume(ctx context.Context, who model.Actor, v Volume) error 
 			return err
 		}
 		err = exec(ctx, tx, `
-			INSERT INTO volumes (id, tenant, name, stored_bytes) VALUES (@id, @tenant, @name, @bytes)
-			ON CONFLICT DO NOTHING`, args{"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit})
+			INSERT INTO volumes (id, tenant, name, stored_bytes, project) VALUES (@id, @tenant, @name, @bytes, @project)
+			ON CONFLICT DO NOTHING`,
+			args{"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit, "project": v.Project})
 		if err != nil {
 			return err
 		}

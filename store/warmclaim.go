@@ -72,7 +72,8 @@ func groupByKind(batch []model.Claim) map[warmKind][]model.Claim {
 	for _, c := range batch {
 		want := c.Sandbox
 		key := tenantKey{want.Tenant, want.IdempotencyKey}
-		if c.Resume != "" || c.Boot || c.AvoidHost != "" || len(want.Options.Volumes) > 0 || seen[key] {
+		choosesHost := c.AvoidHost != "" || want.IsPinned() && want.Options.Member.Host != ""
+		if c.Resume != "" || c.Boot || choosesHost || len(want.Options.Volumes) > 0 || seen[key] {
 			continue
 		}
 		seen[key] = want.IdempotencyKey != ""

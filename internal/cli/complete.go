@@ -35,6 +35,7 @@ var completions = map[string][]lister{
 	"screen click": {sandboxIDs, nil}, "screen drag": {sandboxIDs, nil}, "screen scroll": {sandboxIDs, nil},
 	"screen type": {sandboxIDs, nil}, "screen key": {sandboxIDs, nil},
 	"host close": {hostIDs}, "diff": {sandboxFolders}, "kit register": {kitNames}, "kit retire": {kitNames},
+	"compose ps": {projectIDs}, "compose down": {projectIDs}, "compose exec": {projectIDs, nil},
 	"webhook rm": {webhookIDs}, "webhook deliveries": {webhookIDs}, "webhook retry": {webhookIDs, nil},
 }
 

@@ -46,7 +46,7 @@ func newRoot(groups ...*cobra.Group) *cobra.Command {
 	root.AddGroup(append(groups, &cobra.Group{ID: clientGroup, Title: "Client:"})...)
 	for _, cmd := range slices.Concat([]*cobra.Command{
 		envCommand(), runCommand(), createCommand(), execCommand(), shellCommand(), copyCommand(), diffCommand(),
-		listCommand(),
+		listCommand(), composeCommand(),
 		removeCommand(), egressCommand(), secretCommand(), poolCommand(), hostsCommand(), templateCommand(),
 		imageCommand(), registryCommand(), portForwardCommand(), versionCommand(), loginCommand(), logoutCommand(),
 		logsCommand(), statsCommand(), previewCommand(), webhookCommand(), mcpCommand(), sshCommand(),

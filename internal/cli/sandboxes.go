@@ -42,6 +42,7 @@ func (o *createFlags) register(f *pflag.FlagSet) {
 	o.flags = f
 	f.StringVar(&o.req.Template, "template", "base", "the template to start from")
 	f.StringVar(&o.req.Image, "image", "", "start from this image in a registry, in place of a template")
+	f.BoolVar(&o.req.Entrypoint, "entrypoint", false, "start the image's ENTRYPOINT and CMD in the background")
 	o.timeout = 300
 	f.Var(&o.timeout, "timeout", "a hard lifetime, such as 10m or 600; the default counts from the last use")
 	f.Var(&o.keep, "keep-suspended", "delete it once it has been suspended for this long, such as 72h")

@@ -37,6 +37,13 @@ type Options struct {
 	// Image and ImageDigest are set if it descends from a create that named an image.
 	Image       string `json:"image,omitempty"`
 	ImageDigest string `json:"image_digest,omitempty"`
+	// Member is set for a service of a Compose project. A fork's copy is none, and keeps the three fields below.
+	Member *Member `json:"member,omitempty"`
+	// Offline refuses every connection through the gateway, whatever the policy.
+	Offline bool `json:"offline,omitempty"`
+	// User and Workdir win over those of the start point.
+	User    string `json:"user,omitempty"`
+	Workdir string `json:"workdir,omitempty"`
 	// Builder marks the sandbox in which a template's steps run.
 	Builder bool `json:"builder,omitempty"`
 	// TraceParent is set if the create was traced, so that the host can add its span.

@@ -41,7 +41,7 @@ type Setup struct {
 	ReadyArgv []string     `json:"ready_argv,omitempty"`
 	Docker    DockerConfig `json:"docker,omitzero"`
 
-	// Reference and Digest are set for an image that was pulled under its own name.
+	// Reference is set for an image that is stored under its own name, and Digest if that came from a registry.
 	Reference string `json:"reference,omitempty"`
 	Digest    string `json:"digest,omitempty"`
 

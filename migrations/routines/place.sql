@@ -30,6 +30,9 @@ BEGIN
         chosen := reserve_host(s, saved, folders, boot, avoid_host);
         IF chosen.id IS NULL THEN
             SELECT * INTO outcome, detail FROM explain_no_host(saved, folders);
+            IF outcome = 'full' THEN
+                detail := coalesce(required_host(s), detail);
+            END IF;
             RETURN;
         END IF;
         SELECT coalesce(s.id, s.ticket), chosen.id, chosen.runtime, 'restore' INTO s.id, s.host, s.runtime, s.source;

@@ -9,6 +9,7 @@ BEGIN
     UPDATE hosts SET free_mib = free_mib - s.memory_mib, recent_starts = recent_starts + 1 WHERE id = (
         SELECT h.id FROM open_hosts h
         WHERE h.free_mib >= s.memory_mib AND s.runtime IN ('', h.runtime) AND h.volume_folders @> folders
+          AND h.id = coalesce(required_host(s), h.id)
           AND (saved.id IS NULL OR h.id = saved.host OR saved.shared AND saved.runtime IN ('', h.runtime) AND CASE
             WHEN boot THEN platform_accepts(h, saved.architecture)
             ELSE platform_accepts(h, saved.architecture, saved.cpu, saved.cpu_features, saved.kernel) END)

@@ -35,14 +35,15 @@ func (s *Service) CreateBatch(ctx context.Context, c Caller, req apitype.BatchRe
 	results := make([]ForkResult, req.Count)
 	var wg sync.WaitGroup
 	for i := range results {
-		claim := *plan
-		claim.Sandbox = new(*plan.Sandbox)
+		own := plan
+		want := new(*plan.claim.Sandbox)
+		own.claim.Sandbox = want
 		if req.IdempotencyKey != "" {
-			claim.Sandbox.IdempotencyKey = fmt.Sprintf("batch %d %s", i, req.IdempotencyKey)
-			claim.Sandbox.RequestHash = requestHash(plan.Sandbox.RequestHash, req.Count)
+			want.IdempotencyKey = fmt.Sprintf("batch %d %s", i, req.IdempotencyKey)
+			want.RequestHash = requestHash(want.RequestHash, req.Count)
 		}
 		wg.Go(func() {
-			created, err := s.startPlanned(ctx, c, req.Sandbox, claim, givenUp)
+			created, err := s.startPlanned(ctx, c, req.Sandbox, own, givenUp)
 			results[i] = ForkResult{Sandbox: created, Err: err}
 			if err != nil {
 				firstErr.CompareAndSwap(nil, &err)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth-sandbox/hearth/apitype"
+	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/tracing"
@@ -27,13 +28,13 @@ func (s *Service) Create(
 	}
 	began := time.Now()
 	_, span := tracing.Start(ctx, "resolve")
-	claim, err := s.planCreate(ctx, c, req, dialect)
+	plan, err := s.planCreate(ctx, c, req, dialect)
 	span.End(err)
 	if err != nil {
 		return nil, err
 	}
 	resolve := time.Since(began)
-	created, err := s.startPlanned(ctx, c, req, *claim, c.goneUnless(req.IdempotencyKey))
+	created, err := s.startPlanned(ctx, c, req, plan, c.goneUnless(req.IdempotencyKey))
 	if err != nil {
 		return nil, err
 	}
@@ -41,16 +42,23 @@ func (s *Service) Create(
 	return created, nil
 }
 
+// createPlan is a create whose names have been resolved.
+type createPlan struct {
+	claim model.Claim
+	// entrypoint, if set, is started once the sandbox is there.
+	entrypoint *wire.Exec
+}
+
 // planCreate checks a request, and resolves the names in it.
 func (s *Service) planCreate(
 	ctx context.Context, c Caller, req apitype.CreateRequest, dialect json.RawMessage,
-) (*model.Claim, error) {
+) (createPlan, error) {
 	if err := checkCreate(req); err != nil {
-		return nil, err
+		return createPlan{}, err
 	}
 	b, err := s.resolveSource(ctx, c, req)
 	if err != nil {
-		return nil, err
+		return createPlan{}, err
 	}
 	template := cmp.Or(req.Template, b.Setup.Reference, apitype.BaseTemplate)
 	boot := b.Kind != model.KindTemplate && !valueOr(req.Memory, true)
@@ -59,11 +67,15 @@ func (s *Service) planCreate(
 	}
 	spec, err := specOf(b, req.Size)
 	if err != nil {
-		return nil, err
+		return createPlan{}, err
+	}
+	entrypoint, err := entrypointOf(b, req)
+	if err != nil {
+		return createPlan{}, err
 	}
 	mounts, err := s.resolveMounts(ctx, c, b.Setup.Volumes, req.Volumes)
 	if err != nil {
-		return nil, err
+		return createPlan{}, err
 	}
 	want := &model.Sandbox{
 		Tenant: c.Tenant, Runtime: req.Runtime, Template: template, Spec: spec, Env: req.Env, Metadata: req.Metadata,
@@ -83,25 +95,25 @@ func (s *Service) planCreate(
 	}
 	if b.Kind != model.KindTemplate {
 		if err := inherit(want, b); err != nil {
-			return nil, err
+			return createPlan{}, err
 		}
 	}
 	if req.Rates.LimitsDisk() {
 		if want.Runtime == "gvisor" {
-			return nil, invalid("only Firecracker can limit the rates of a disk")
+			return createPlan{}, invalid("only Firecracker can limit the rates of a disk")
 		}
 		want.Runtime = "firecracker"
 	}
 	want.Options.SoftTimeout = true
 	claim := claimFor(c, want, req.TimeoutSeconds, seconds(defaultTimeout))
 	claim.Boot = boot
-	return &claim, nil
+	return createPlan{claim, entrypoint}, nil
 }
 
 func (s *Service) startPlanned(
-	ctx context.Context, c Caller, req apitype.CreateRequest, claim model.Claim, gone func() bool,
+	ctx context.Context, c Caller, req apitype.CreateRequest, plan createPlan, gone func() bool,
 ) (*Sandbox, error) {
-	began := time.Now()
+	began, claim := time.Now(), plan.claim
 	created, err := s.start(ctx, c, claim, gone)
 	s.creates.add(newCreateRecord(claim.Sandbox, began, created, err))
 	if err != nil {
@@ -113,11 +125,15 @@ func (s *Service) startPlanned(
 	if req.Image != "" {
 		created.ImageLookupFailure = s.lookupFailure(ctx, c, imageName(claim.Sandbox.Options.Image))
 	}
-	if len(req.Volumes) == 0 {
-		return created, nil
+	if len(req.Volumes) > 0 {
+		if err := s.checkMounts(ctx, c, created.ID); err != nil {
+			return nil, err
+		}
 	}
-	if err := s.checkMounts(ctx, c, created.ID); err != nil {
-		return nil, err
+	if plan.entrypoint != nil {
+		if err := s.startEntrypointOrUndo(ctx, c, created.ID, *plan.entrypoint); err != nil {
+			return nil, err
+		}
 	}
 	return created, nil
 }

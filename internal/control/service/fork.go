@@ -83,6 +83,7 @@ func (s *Service) startCopies(
 		child.Options.KeepSuspendedSeconds = 0
 		child.Options.BootGeneration = 0
 		child.Options.Displaced = ""
+		child.Options.Member = nil
 		child.Options.Numbering = model.Numbering{PlainBefore: parent.Options.Numbering.PlainBefore}
 		if req.IdempotencyKey != "" {
 			child.IdempotencyKey = fmt.Sprintf("fork %d %s", i, req.IdempotencyKey)

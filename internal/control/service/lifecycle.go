@@ -113,7 +113,10 @@ func (s *Service) resume(
 			if timeout > 0 {
 				row, err = s.update(ctx, c, id, store.SandboxUpdate{Timeout: &timeout, Extend: true})
 			}
-			return row, woken, err
+			if err != nil {
+				return nil, false, err
+			}
+			return row, woken, s.wakePeers(ctx, c, row, req.TimeoutSeconds)
 		case lifecycle.Paused:
 			if err := s.unpause(ctx, c, id); err != nil {
 				return nil, false, err
@@ -124,7 +127,7 @@ func (s *Service) resume(
 				return nil, false, err
 			}
 			if placed.State == lifecycle.Running && fillShape(req.Size, placed.Shape) == placed.Shape {
-				return placed, true, nil
+				return placed, true, s.wakePeers(ctx, c, placed, req.TimeoutSeconds)
 			}
 		default:
 			return nil, false, notRunning(row)

@@ -108,7 +108,7 @@ func (s *Service) tryAllowHost(ctx context.Context, c Caller, id, host string) (
 		return nil, err
 	}
 	update := store.SandboxUpdate{Network: encodeNetwork(&policy), IfRevision: &row.Revision}
-	return s.store.UpdateSandbox(ctx, c.actor(), c.Tenant, id, update)
+	return s.updateWithPeers(ctx, c, id, update)
 }
 
 func (s *Service) enforcePolicy(ctx context.Context, c Caller, row *model.Sandbox) error {

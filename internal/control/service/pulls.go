@@ -86,13 +86,21 @@ const (
 func (s *Service) startPull(
 	ctx context.Context, c Caller, image imageName, policy pullPolicy,
 ) (*model.StartPoint, error) {
+	order := hostrpc.BuildOrder{Recipe: recipe.Recipe{Image: string(image)}}
+	return s.startImage(ctx, c, image, policy, s.cfg.BaseShape, order)
+}
+
+// startImage is startPull for any order whose result is to be stored as that image.
+func (s *Service) startImage(
+	ctx context.Context, c Caller, image imageName, policy pullPolicy, shape apitype.Shape, order hostrpc.BuildOrder,
+) (*model.StartPoint, error) {
 	host, err := s.pickHost(ctx, c.Tenant)
 	if err != nil {
 		return nil, err
 	}
 	id, err := s.store.AddPull(ctx, c.actor(), &model.StartPoint{
 		ID: ident.New(), Tenant: c.Tenant, Kind: model.KindTemplate, Status: model.Waiting,
-		Names: []string{image.tag()}, Host: host.ID, Shape: s.cfg.BaseShape,
+		Names: []string{image.tag()}, Host: host.ID, Shape: shape,
 	}, bool(policy))
 	if err != nil {
 		return nil, err
@@ -102,7 +110,7 @@ func (s *Service) startPull(
 		return b, err
 	}
 	// Whoever finds it waiting starts it, so it does not depend on the node that added it.
-	err = s.startBuild(ctx, c, b, hostrpc.BuildOrder{Recipe: recipe.Recipe{Image: string(image)}})
+	err = s.startBuild(ctx, c, b, order)
 	if err != nil && !fault.Is(err, apitype.CodeConflict) {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func viewSandbox(row *model.Sandbox) Sandbox {
 			CreatedAt: row.CreatedAt.UTC(), ExpiresAt: row.ExpiresAt.UTC(),
 			Image: row.Options.Image, Digest: row.Options.ImageDigest, IdleSeconds: row.Options.IdleSeconds,
 			Rates: row.Options.Rates, SoftTimeout: row.Options.SoftTimeout,
-			KeepSuspendedSeconds: row.Options.KeepSuspendedSeconds,
+			KeepSuspendedSeconds: row.Options.KeepSuspendedSeconds, Offline: row.Options.Offline,
 		},
 		StartedAt: row.AssignedAt.UTC(),
 		Resuming:  row.State == lifecycle.Resuming,
@@ -58,6 +58,9 @@ func viewSandbox(row *model.Sandbox) Sandbox {
 	}
 	if row.IsDisplaced() {
 		v.Reason = string(lifecycle.MemoryPressure)
+	}
+	if m := row.Options.Member; m != nil {
+		v.Project, v.Service, v.Default = m.Project, m.Service, m.Default
 	}
 	for _, m := range row.Options.Volumes {
 		v.Volumes = append(v.Volumes, apitype.Mount{Name: m.Name, Path: m.Path})
@@ -227,7 +230,7 @@ func (s *Service) update(ctx context.Context, c Caller, id string, update store.
 	if !ident.Valid(id) {
 		return nil, store.NoSandbox(id)
 	}
-	updated, err := s.store.UpdateSandbox(ctx, c.actor(), c.Tenant, id, update)
+	updated, err := s.updateWithPeers(ctx, c, id, update)
 	if err != nil || updated != nil {
 		return updated, err
 	}
@@ -251,7 +254,7 @@ func notRunning(row *model.Sandbox) error {
 	return fault.New(apitype.CodeNotRunning, "sandbox %s is %s", row.ID, row.State)
 }
 
-// Delete ends a sandbox in any state. Its host frees it afterwards.
+// Delete ends a sandbox in any state, and the rest of its Compose project. Its host frees it afterwards.
 func (s *Service) Delete(ctx context.Context, c Caller, id string) error {
 	if err := c.Require(User); err != nil {
 		return err
@@ -259,14 +262,16 @@ func (s *Service) Delete(ctx context.Context, c Caller, id string) error {
 	if !ident.Valid(id) {
 		return store.NoSandbox(id)
 	}
-	row, err := s.store.Apply(ctx, c.actor(), lifecycle.Delete(id, c.Tenant))
+	row, err := s.deleteOne(ctx, c, id)
 	if err != nil {
 		return err
 	}
 	if row == nil {
 		return store.NoSandbox(id)
 	}
-	s.router.ended(row)
+	if row.IsPinned() {
+		_, _ = s.deleteMembers(ctx, c, row.Options.Member.Project) // otherwise the sweep does
+	}
 	return nil
 }
 

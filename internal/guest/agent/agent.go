@@ -39,6 +39,8 @@ type agent struct {
 	cfg      Config
 	commands *commands
 	watchers watchers
+
+	entrypoint entrypoint
 	// broken is why set-up failed. It is told to the host, which may have no console to read.
 	broken error
 	// root is nil if the runtime has made it.
@@ -133,7 +135,14 @@ func (a *agent) handle(ctx context.Context, conn *wire.Conn, req *wire.Request, 
 	case wire.OpHoldDisk:
 		return nil, a.diskHold.begin(a.root)
 	case wire.OpExec:
+		if req.Exec.Entrypoint != nil {
+			return a.entrypoint.start(a.commands, req)
+		}
 		return a.commands.exec(ctx, conn, req)
+	case wire.OpSetUpService:
+		return nil, a.setUpService(req.Service, req.Mounts)
+	case wire.OpAwaitService:
+		return nil, a.awaitService(ctx, req)
 	case wire.OpStep:
 		return a.step(ctx, conn, req)
 	case wire.OpList:

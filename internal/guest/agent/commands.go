@@ -37,10 +37,21 @@ type commands struct {
 func newCommands(groups *cgroups) *commands { return &commands{groups: groups, reaper: newReaper()} }
 
 func (c *commands) exec(ctx context.Context, conn *wire.Conn, req *wire.Request) (any, error) {
-	e := req.Exec
-	p, exited, err := c.start(req.User, e)
+	p, r, err := c.begin(req.User, req.Exec)
 	if err != nil {
 		return nil, err
+	}
+	if req.Exec.Background {
+		return p.state(), nil
+	}
+	return p.stream(ctx, conn, r, false)
+}
+
+// begin starts a command and sees it to its end. It returns a reader of its output, unless it is in the background.
+func (c *commands) begin(user string, e *wire.Exec) (*process, *reader, error) {
+	p, exited, err := c.start(user, e)
+	if err != nil {
+		return nil, nil, err
 	}
 	var r *reader
 	if !e.Background {
@@ -56,14 +67,12 @@ func (c *commands) exec(ctx context.Context, conn *wire.Conn, req *wire.Request)
 	}
 	go func() {
 		p.supervise(e, exited)
+		close(p.ended)
 		if !e.Unlisted {
 			c.retire(p)
 		}
 	}()
-	if e.Background {
-		return p.state(), nil
-	}
-	return p.stream(ctx, conn, r, false)
+	return p, r, nil
 }
 
 func (c *commands) start(user string, e *wire.Exec) (*process, <-chan syscall.WaitStatus, error) {
@@ -97,7 +106,10 @@ func (c *commands) start(user string, e *wire.Exec) (*process, <-chan syscall.Wa
 		PID: pid, Argv: truncateArgs(l.argv), Env: e.Env, Cwd: l.cwd, User: l.user.name,
 		Terminal: e.Terminal != nil, Background: e.Background, StartedAt: time.Now().UTC(),
 	}
-	p := &process{groups: c.groups, group: group, stdio: s, output: newOutput(), info: info, oomKillsBefore: oomKills}
+	p := &process{
+		groups: c.groups, group: group, stdio: s, output: newOutput(), info: info, oomKillsBefore: oomKills,
+		ended: make(chan struct{}),
+	}
 	return p, exited, nil
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 )
 
+const loopbackHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+
 // setUp is the part of booting that both runtimes share.
 func (a *agent) setUp() error {
 	if err := a.finishRoot(); err != nil {
@@ -33,8 +35,7 @@ func (a *agent) setUp() error {
 	if err := writeFile("/etc/resolv.conf", resolver, 0o644); err != nil {
 		return err
 	}
-	const hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-	if err := writeFile("/etc/hosts", []byte(hosts), 0o644); err != nil {
+	if err := writeFile("/etc/hosts", []byte(loopbackHosts), 0o644); err != nil {
 		return err
 	}
 	addPathHook()

@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/guest/wire"
 	"github.com/hearth-sandbox/hearth/internal/lib/bulk"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+	"github.com/hearth-sandbox/hearth/internal/lib/tail"
 )
 
 const (
@@ -76,6 +77,17 @@ func (o *output) last() uint64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.endLocked() - 1
+}
+
+// tail returns the end of the output, to explain a failure with.
+func (o *output) tail() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var end tail.Buffer
+	for _, c := range o.chunks {
+		_, _ = end.Write(c.Data)
+	}
+	return end.String()
 }
 
 func (o *output) slowReaderLocked() bool {

@@ -31,6 +31,8 @@ type process struct {
 	groups *cgroups
 	stdio  *stdio
 	output *output
+	// ended is closed once the process has exited and its output is whole.
+	ended chan struct{}
 	// oomKillsBefore is the sandbox's count as the command started.
 	oomKillsBefore int64
 	// inputMu keeps each piece of input whole and in order.
@@ -229,18 +231,24 @@ func (w *inputWriter) Write(data []byte) (written int, _ error) {
 
 // signal sends SIGKILL to the whole tree, also after the command itself has ended, and any other to its process group.
 func (p *process) signal(sig syscall.Signal) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if sig == syscall.SIGKILL {
-		if p.group != nil {
-			p.groups.kill(p.group)
-		}
+		p.killTree()
 		return nil
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if p.info.Exit != nil || syscall.Kill(-p.info.PID, sig) == syscall.ESRCH {
 		return fault.New(apitype.CodeConflict, "command %s has ended", p.info.ID)
 	}
 	return nil
+}
+
+func (p *process) killTree() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.group != nil {
+		p.groups.kill(p.group)
+	}
 }
 
 // stream sends the reader's output and returns the final state.

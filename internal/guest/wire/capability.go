@@ -24,7 +24,7 @@ var protocol1 = []string{
 var addedSinceProtocol1 = []string{
 	string(OpStep), string(OpContainers), string(OpFreeMemory), string(OpHoldDisk), string(OpDropCaches),
 	string(OpClosePipe), string(OpArchive), string(OpExtract), string(OpIndex), string(OpCompare),
-	"make-cwd",
+	"make-cwd", "entrypoint", string(OpSetUpService), string(OpAwaitService),
 }
 
 // Hello is what an agent says of itself.

@@ -90,6 +90,8 @@ type Exec struct {
 	Background bool              `json:"background,omitempty"`
 	// MakeCwd has a missing Cwd made for the user. An older agent refuses the command instead.
 	MakeCwd bool `json:"make_cwd,omitempty"`
+	// Entrypoint needs Background. An older agent starts the command at each call, and never again by itself.
+	Entrypoint *Entrypoint `json:"entrypoint,omitempty"`
 	// Unlisted is for the host's own commands.
 	Unlisted bool `json:"unlisted,omitempty"`
 }

@@ -13,6 +13,8 @@ type Request struct {
 	Trust   *Trust   `json:"trust,omitempty"`
 	Exec    *Exec    `json:"exec,omitempty"`
 	Mounts  []Mount  `json:"mounts,omitempty"`
+	Service *Service `json:"service,omitempty"`
+	Await   *Await   `json:"await,omitempty"`
 	Command string   `json:"command,omitempty"`
 	// PID names a running command when Command is empty. Attaching by it starts at its next output.
 	PID      int               `json:"pid,omitempty"`

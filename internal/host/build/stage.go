@@ -108,7 +108,7 @@ func (s *stage) absolute(name string) string {
 }
 
 // inShell returns the argv of a command in shell form.
-func (s *stage) inShell(script string) []string { return inShell(s.setup.Docker, script) }
+func (s *stage) inShell(script string) []string { return s.setup.Docker.InShell(script) }
 
 // cached takes a step, unless one with the same inputs has been taken from the same layers before.
 func (s *stage) cached(inputs any, take func() (layers.Stack, error)) error {

@@ -214,7 +214,7 @@ func (s *Service) runOrFail(ctx context.Context, t *task) {
 
 func (s *Service) runInTurn(ctx context.Context, t *task) error {
 	turns := s.running
-	if t.isPull() {
+	if t.isPull() && t.order.Recipe.Dockerfile == nil {
 		turns = s.pulling
 	}
 	select {

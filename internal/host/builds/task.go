@@ -56,7 +56,9 @@ func (t *task) run(ctx context.Context) error {
 	}
 	if t.isPull() { // its first sandbox boots, and the second makes the snapshot
 		b.Setup.Reference = b.PulledImage()
-		b.Setup.Digest = made.Digest
+		if t.order.Recipe.Dockerfile == nil {
+			b.Setup.Digest = made.Digest
+		}
 	} else if err := t.takeSnapshot(); err != nil {
 		return err
 	}
@@ -75,7 +77,7 @@ func (t *task) finishLog(ctx context.Context) {
 	_ = t.daemon.RetryUntilAnswered(func() error { return t.log.flush(context.WithoutCancel(ctx)) })
 }
 
-// isPull reports whether the build only stores an image, under the image's own name.
+// isPull reports whether the result is stored as an image, under the image's own name. So is a Compose service's.
 func (t *task) isPull() bool { return t.row.PulledImage() != "" }
 
 func (t *task) takeSnapshot() error {

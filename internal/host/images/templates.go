@@ -52,7 +52,8 @@ func (s *Service) Template(ctx context.Context, b *model.StartPoint, shape apity
 // IsFirstUse reports, once, that no sandbox of a pulled image has been started at that size. Many images are
 // used only once, and a boot alone takes less time than a boot, a snapshot and a restore, and stores nothing.
 func (s *Service) IsFirstUse(b *model.StartPoint, shape apitype.Shape) bool {
-	if b.Kind != model.KindTemplate || b.Setup.Reference == "" {
+	// What a Compose project has built has no digest. It may have a built-in template's daemons, which a boot lacks.
+	if b.Kind != model.KindTemplate || b.Setup.Digest == "" {
 		return false
 	}
 	name := s.snapshotName(b, shape)

@@ -20,6 +20,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/host/vmm"
 	"github.com/hearth-sandbox/hearth/internal/lib/failpoint"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+	"github.com/hearth-sandbox/hearth/netns"
 )
 
 var guestLimits = wire.Limits{
@@ -64,6 +65,9 @@ type Instance struct {
 	spared          atomic.Bool
 	cachesDroppedAt atomic.Pointer[time.Time]
 }
+
+// Slot is the instance's network.
+func (in *Instance) Slot() *netns.Slot { return in.cfg.Slot }
 
 // Promote gives the instance its full share of the CPU.
 func (in *Instance) Promote() error { return in.cfg.Group.SetWeight(cgroup.Normal) }

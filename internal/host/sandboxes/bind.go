@@ -53,7 +53,7 @@ func (s *Service) bind(row *model.Sandbox) {
 		traceAssignment(row, sb.assignedAt, nil)
 	}
 	s.checkDeadlineByLocked(sb, row.ExpiresAt)
-	s.cfg.Network.Connect(sb.inst.Link, row)
+	s.connect(sb.inst.Link, row)
 	if err := sb.inst.ReleaseVolumes(); err != nil {
 		s.daemon.Log.Error("cannot let a sandbox write to its volumes", "sandbox", sb.id, "error", err)
 	}
@@ -64,7 +64,19 @@ func (s *Service) bind(row *model.Sandbox) {
 		s.daemon.Go(func() { s.provision(sb, row) }) // otherwise the next daemon does
 		return
 	}
+	if hasRoutes(row) {
+		s.daemon.Go(func() { s.relink(sb, row) })
+		return
+	}
 	s.goLiveLocked(sb)
+}
+
+func (s *Service) goLive(sb *sandbox) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sb.phase == binding {
+		s.goLiveLocked(sb)
+	}
 }
 
 // goLiveLocked lets calls reach a sandbox.

@@ -70,7 +70,7 @@ func (s *Service) Open(ctx context.Context, ref hostrpc.Ref, req *wire.Request) 
 		s.pools.Busy()
 	}
 	s.audit(ref.Who, row, req)
-	req = withDefaults(req, sb.setup, row.Env)
+	req = withDefaults(req, withOwnDefaults(sb.setup, row), row.Env)
 	ids := newRenumbering(sb, row, req.Op)
 	if err := ids.toAgent(ctx, req); err != nil {
 		return nil, err

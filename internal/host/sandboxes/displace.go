@@ -47,7 +47,9 @@ func (s *Service) idleSandboxes(why motive) []*sandbox {
 	var idle []*sandbox
 	for _, sb := range s.inPhase(live) {
 		idleFor[sb] = sb.inst.Guest.IdleFor()
-		spared := time.Now().UnixNano() < sb.sparedUntil.Load() || sb.row.Load().Options.Builder
+		row := sb.row.Load()
+		servesPeers := row.IsPinned() && !why.stopsBackground // their connections would not wake it
+		spared := time.Now().UnixNano() < sb.sparedUntil.Load() || row.Options.Builder || servesPeers
 		if idleFor[sb] <= why.idleFor || spared || !sb.gate.tryShare() {
 			continue
 		}

@@ -74,7 +74,7 @@ func (s *Service) expire(ctx context.Context, sb *sandbox, row *model.Sandbox) {
 		if sb.suspending.Load() {
 			return // the suspend would count as use, and a postponed timeout would undo it
 		}
-		postponed, err := s.postponeTimeout(ctx, sb, s.unusedFor(ctx, sb))
+		postponed, err := s.postponeTimeout(ctx, sb, s.peersUnusedFor(ctx, sb, s.unusedFor(ctx, sb)))
 		if postponed || err != nil {
 			return
 		}
@@ -114,7 +114,7 @@ func (s *Service) swapLoss(sb *sandbox, old, next error) {
 // suspendOnTimeout looks at a soft timeout again, since work may have begun while the suspend waited for its turn.
 func (s *Service) suspendOnTimeout(ctx context.Context, sb *sandbox, row *model.Sandbox) error {
 	if row.Options.SoftTimeout && !sb.paused {
-		postponed, err := s.postponeTimeout(ctx, sb, sinceLastWork(ctx, sb))
+		postponed, err := s.postponeTimeout(ctx, sb, s.peersUnusedFor(ctx, sb, sinceLastWork(ctx, sb)))
 		if postponed || err != nil {
 			return err
 		}

@@ -30,7 +30,7 @@ func (s *Service) refreshPolicy(ctx context.Context, sb *sandbox) error {
 		return nil
 	}
 	if last := sb.row.Swap(row); !bytes.Equal(last.Network, row.Network) {
-		s.cfg.Network.Connect(sb.inst.Link, row)
+		s.connect(sb.inst.Link, row)
 	}
 	return nil
 }
@@ -40,7 +40,7 @@ func (s *Service) reconnectAll() {
 	for _, sb := range s.inPhase(binding, live) {
 		sb.rebinding.Lock()
 		if row := sb.row.Load(); row != nil {
-			s.cfg.Network.Connect(sb.inst.Link, row)
+			s.connect(sb.inst.Link, row)
 		}
 		sb.rebinding.Unlock()
 	}

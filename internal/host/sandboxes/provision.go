@@ -19,10 +19,11 @@ import (
 
 // needsProvisioning reports whether a new sandbox is still not fit for calls when it has been given its owner.
 func needsProvisioning(setup model.Setup, row *model.Sandbox) bool {
-	return setup.Claim != "" || len(row.Options.Volumes) > len(setup.Volumes)
+	return setup.Claim != "" || len(row.Options.Volumes) > len(setup.Volumes) || hasRoutes(row)
 }
 
-// provision mounts a new sandbox's volumes and runs its template's claim command. The first call waits for this.
+// provision mounts a new sandbox's volumes, links it to its peers and runs its template's claim command.
+// The first call waits for this.
 func (s *Service) provision(sb *sandbox, row *model.Sandbox) {
 	ctx, cancel := s.daemon.WithStartTimeout(s.daemon.Context())
 	defer cancel()
@@ -37,17 +38,19 @@ func (s *Service) provision(sb *sandbox, row *model.Sandbox) {
 		failpoint.Reach(failpoint.BetweenMounts)
 	}
 	close(sb.mounted)
+	if hasRoutes(row) {
+		if err := s.linkToPeers(ctx, sb, row.Options.Member); err != nil {
+			s.failProvisioning(sb, lifecycle.Lose(sb.id, sb.generation, lifecycle.Crashed), err)
+			return
+		}
+	}
 	if sb.setup.Claim != "" {
 		if err := images.RunClaimCommand(ctx, sb.inst, sb.setup, row.Env); err != nil {
 			s.failProvisioning(sb, lifecycle.Lose(sb.id, sb.generation, lifecycle.ClaimCommandFailed), err)
 			return
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if sb.phase == binding {
-		s.goLiveLocked(sb)
-	}
+	s.goLive(sb)
 }
 
 // explainMount is empty unless the disk is full, or the guest has refused the path, which its creator can mend.

@@ -23,7 +23,7 @@ func (s *Service) reboot(
 		return nil, err
 	}
 	if owner != nil {
-		s.cfg.Network.Connect(inst.Link, owner)
+		s.connect(inst.Link, owner)
 	}
 	s.cfg.Images.RestartServers(ctx, inst, b.Setup)
 	for _, m := range b.Setup.Volumes {

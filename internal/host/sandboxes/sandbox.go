@@ -53,6 +53,8 @@ type sandbox struct {
 	suspending atomic.Bool
 	// commandHeldTimeout is set if a foreground command was running when its soft timeout was last due.
 	commandHeldTimeout atomic.Bool
+	// admitsPeers is set once its slot has the rules for the other services of its project.
+	admitsPeers atomic.Bool
 	// sparedUntil, in Unix nanoseconds, is when the host may next try to suspend it for room.
 	sparedUntil atomic.Int64
 

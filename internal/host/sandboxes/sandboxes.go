@@ -23,6 +23,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/host/records"
 	"github.com/hearth-sandbox/hearth/internal/host/volumes"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
+	"github.com/hearth-sandbox/hearth/internal/lib/keylock"
 	"github.com/hearth-sandbox/hearth/internal/lib/loop"
 	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/pool"
@@ -77,9 +78,10 @@ type Service struct {
 	// ownSuspends bounds the suspends that the host makes on its own.
 	ownSuspends   chan struct{}
 	readingPools  sync.Mutex
-	builderImages sync.Map // build → the image that its steps start from
-	aside         sync.Map // the name of a machine that has been set aside → *asideMachine
-	rollingBack   sync.Map // the ids of the sandboxes that reconcile must leave alone
+	linking       keylock.Locks // by project
+	builderImages sync.Map      // build → the image that its steps start from
+	aside         sync.Map      // the name of a machine that has been set aside → *asideMachine
+	rollingBack   sync.Map      // the ids of the sandboxes that reconcile must leave alone
 
 	mu   sync.Mutex
 	byID map[string]*sandbox

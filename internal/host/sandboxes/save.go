@@ -237,10 +237,10 @@ func (s *Service) describeSaved(sb *sandbox, as hostrpc.Capture, a *snapshot.Art
 		StoredBytes: a.Size(),
 		SharedBytes: map[string]int64{},
 		Artifacts:   []string{as.ID},
-		Setup:       sb.setup,
+		Setup:       withOwnDefaults(sb.setup, row),
 	}
 	saved.Setup.DiskOnly = as.DiskOnly
-	saved.Setup.Network = row.Network
+	saved.Setup.Network = row.Policy()
 	saved.Setup.SandboxEnv = row.Env
 	saved.Setup.Volumes = row.Options.Volumes
 	required, err := artifacts.Required(a)

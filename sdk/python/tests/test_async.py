@@ -10,7 +10,7 @@ import pytest
 import relay
 
 import hearth_sandbox as hearth
-from hearth_sandbox import AsyncClient, AsyncSandbox
+from hearth_sandbox import AsyncClient, AsyncProject, AsyncSandbox
 
 GREETER = "import socket; s = socket.create_server(('127.0.0.1', 7000)); print(flush=True); s.accept()[0].send(b'hi')"
 
@@ -204,3 +204,33 @@ async def test_keys() -> None:
     async with AsyncClient(api_key="hearth_wrong") as client:
         with pytest.raises(hearth.AuthenticationError):
             await client.get_version()
+
+
+async def test_a_compose_project(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("PORT", "8000")
+    files = {
+        "task/compose.yaml": """
+            services:
+              main: {build: ., environment: [PORT], volumes: [../shared.txt:/note]}
+              web: {image: base, command: "python3 -m http.server -d /site ${PORT}", volumes: [./site:/site]}""",
+        "task/Dockerfile": "FROM base\nCOPY . /app",
+        "task/.dockerignore": "*\n!site",
+        "task/site/index.html": "hello",
+        "shared.txt": str(uuid.uuid4()),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-16" if name.endswith("yaml") else "utf-8")
+    with pytest.raises(hearth.HearthError, match="shared.txt, which is outside"):
+        await AsyncProject.create(tmp_path / "task")
+
+    log: list[str] = []
+    await AsyncProject.build(tmp_path / "task", root=tmp_path, on_log=log.append)
+    assert "COPY" in "".join(log)
+    async with await AsyncProject.create(tmp_path / "task", root=tmp_path, on_log=pytest.fail) as project:
+        main = (await AsyncProject.get(project.id)).services["main"]
+        result = await main.run("ls /app; curl -s web:$PORT; cat /note")
+        assert result.stdout == "site\nhello" + files["shared.txt"]
+    await project.delete()
+    with pytest.raises(hearth.NotFoundError):
+        await main.refresh()

@@ -48,6 +48,7 @@ async def test_every_generated_method() -> None:
         await call_tenants(api, name)
         await call_templates(api, name)
         await call_images(api)
+        await call_projects(api)
         await call_volumes(api, name)
         sandbox = await api.create_sandbox(metadata={"test": name}, timeout_seconds=3600)
         await call_commands(api, sandbox.id)
@@ -125,6 +126,14 @@ async def call_images(api: Recorder) -> None:
     assert [each.image for each in (await api.list_images()).images] == [f"{IMAGE}:latest"]
     await api.delete_image(image=IMAGE)
     assert (await api.list_images()).images == []
+
+
+async def call_projects(api: Recorder) -> None:
+    request = {"files": ["c.yaml"], "texts": {"c.yaml": "services: {a: {image: base}}"}}
+    (need,) = (await api.create_project(**request)).needs
+    project = (await api.create_project(**request, inputs={need.key: {"missing": True}})).project
+    assert (await api.get_project(project.id)).services["a"].project == project.id
+    await api.delete_project(project.id)
 
 
 async def call_volumes(api: Recorder, name: str) -> None:

@@ -11,7 +11,7 @@ import pytest
 import relay
 
 import hearth_sandbox as hearth
-from hearth_sandbox import Client, Sandbox
+from hearth_sandbox import Client, Project, Sandbox
 
 GREETER = "import socket; s = socket.create_server(('127.0.0.1', 7000)); print(flush=True); s.accept()[0].send(b'hi')"
 
@@ -203,3 +203,33 @@ def test_keys() -> None:
     with Client(api_key="hearth_wrong") as client:
         with pytest.raises(hearth.AuthenticationError):
             client.get_version()
+
+
+def test_a_compose_project(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("PORT", "8000")
+    files = {
+        "task/compose.yaml": """
+            services:
+              main: {build: ., environment: [PORT], volumes: [../shared.txt:/note]}
+              web: {image: base, command: "python3 -m http.server -d /site ${PORT}", volumes: [./site:/site]}""",
+        "task/Dockerfile": "FROM base\nCOPY . /app",
+        "task/.dockerignore": "*\n!site",
+        "task/site/index.html": "hello",
+        "shared.txt": str(uuid.uuid4()),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-16" if name.endswith("yaml") else "utf-8")
+    with pytest.raises(hearth.HearthError, match="shared.txt, which is outside"):
+        Project.create(tmp_path / "task")
+
+    log: list[str] = []
+    Project.build(tmp_path / "task", root=tmp_path, on_log=log.append)
+    assert "COPY" in "".join(log)
+    with Project.create(tmp_path / "task", root=tmp_path, on_log=pytest.fail) as project:
+        main = (Project.get(project.id)).services["main"]
+        result = main.run("ls /app; curl -s web:$PORT; cat /note")
+        assert result.stdout == "site\nhello" + files["shared.txt"]
+    project.delete()
+    with pytest.raises(hearth.NotFoundError):
+        main.refresh()

@@ -49,6 +49,7 @@ def test_every_generated_method() -> None:
         call_tenants(api, name)
         call_templates(api, name)
         call_images(api)
+        call_projects(api)
         call_volumes(api, name)
         sandbox = api.create_sandbox(metadata={"test": name}, timeout_seconds=3600)
         call_commands(api, sandbox.id)
@@ -126,6 +127,14 @@ def call_images(api: Recorder) -> None:
     assert [each.image for each in (api.list_images()).images] == [f"{IMAGE}:latest"]
     api.delete_image(image=IMAGE)
     assert (api.list_images()).images == []
+
+
+def call_projects(api: Recorder) -> None:
+    request = {"files": ["c.yaml"], "texts": {"c.yaml": "services: {a: {image: base}}"}}
+    (need,) = (api.create_project(**request)).needs
+    project = (api.create_project(**request, inputs={need.key: {"missing": True}})).project
+    assert (api.get_project(project.id)).services["a"].project == project.id
+    api.delete_project(project.id)
 
 
 def call_volumes(api: Recorder, name: str) -> None:

@@ -291,6 +291,21 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
+  /** Start the services of a Compose file, or say what the caller must send or wait for first. Least role: user. */
+  createProject(json: types.ComposeRequest = {}, options: CallOptions = {}): Promise<types.ComposeReply> {
+    return this.#transport.call({ method: "POST", path: "/v1/projects", json, signal: options.signal });
+  }
+
+  /** Delete every service of a Compose project. Least role: user. */
+  deleteProject(project: string, options: CallOptions = {}): Promise<void> {
+    return this.#transport.call({ method: "DELETE", path: `/v1/projects/${segment(project)}`, signal: options.signal });
+  }
+
+  /** Describe the services of a Compose project. Least role: viewer. */
+  getProject(project: string, options: CallOptions = {}): Promise<types.Project> {
+    return this.#transport.call({ method: "GET", path: `/v1/projects/${segment(project)}`, signal: options.signal });
+  }
+
   /** List the credentials that the tenant's pulls use. Least role: viewer. */
   listRegistries(options: CallOptions = {}): Promise<types.RegistryList> {
     return this.#transport.call({ method: "GET", path: "/v1/registries", signal: options.signal });

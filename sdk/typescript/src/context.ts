@@ -8,7 +8,7 @@ import { archive } from "./pack.js";
 const encodingsByMark: Record<string, string> = { fffe: "utf-16le", feff: "utf-16be" };
 
 /** Reads UTF-8 or, with its mark, UTF-16. */
-async function readText(path: string): Promise<string> {
+export async function readText(path: string): Promise<string> {
   const data = await readFile(path);
   const decoder = new TextDecoder(encodingsByMark[data.toString("hex", 0, 2)], { fatal: true });
   try {

@@ -86,10 +86,9 @@ function* withContent(header: Buffer, path: string, size: number): Generator<Buf
   }
 }
 
-function* pieces(tar: typeof import("tar"), top: string, names: Iterable<string>): Generator<Buffer> {
+function* pieces(tar: typeof import("tar"), entries: Iterable<[path: string, name: string]>): Generator<Buffer> {
   const links: Links = new Map();
-  for (const name of names) {
-    const path = join(top, name);
+  for (const [path, name] of entries) {
     try {
       const header = headerOf(path, name, links);
       if (header?.size) yield* withContent(encode(tar, header), path, header.size);
@@ -121,5 +120,10 @@ async function* gathered(small: Iterable<Buffer>): AsyncGenerator<Buffer> {
 export async function archive(folder: string, ignore: Ignore, withTop = false): Promise<AsyncIterable<Uint8Array>> {
   const top = realpathSync(folder);
   const names = [...(withTop ? ["."] : []), ...walk(top, ".", ignore)];
-  return gathered(pieces(await import("tar"), top, names));
+  const entries = names.map((name): [string, string] => [join(top, name), name]);
+  return gathered(pieces(await import("tar"), entries));
+}
+
+export async function archiveOfFile(path: string, name: string): Promise<AsyncIterable<Uint8Array>> {
+  return gathered(pieces(await import("tar"), [[path, name]]));
 }

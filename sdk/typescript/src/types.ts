@@ -175,6 +175,68 @@ export interface CommandResult {
   truncated: boolean;
 }
 
+export interface ComposeInput {
+  /** The SHA-256 of the tar. */
+  digest?: string;
+  is_file?: boolean;
+  /** There is no such variable or path. */
+  missing?: boolean;
+  text?: string;
+  /** The id of the tar's upload. */
+  upload?: string;
+}
+
+export interface ComposeNeed {
+  /** For a context: the Dockerfile, whose own ignore file counts. */
+  dockerfile?: string;
+  key: string;
+  /** variable, text, context or mount. */
+  kind: string;
+  /** A variable's name, or a path from the project's folder. */
+  name: string;
+  /** The tar's digest is new, so upload the tar too. */
+  upload?: boolean;
+}
+
+export interface ComposeReply {
+  /** Wait for these builds and pulls, and ask again. */
+  builds?: Array<string>;
+  /** Add these to the inputs, and ask again. */
+  needs?: Array<ComposeNeed>;
+  project?: Project | null;
+}
+
+export interface ComposeRequest {
+  /** Let a call to any service wake them all. */
+  auto_resume?: boolean;
+  /** Start nothing. The reply is empty once every image is there. */
+  build_only?: boolean;
+  disk_mib?: number;
+  /** Variables for the files. They win over the caller's own. */
+  env?: Record<string, string>;
+  /** Merged in order. Default: compose.yaml and its override. */
+  files?: Array<string>;
+  /** What earlier replies have asked for, by key. */
+  inputs?: Record<string, ComposeInput>;
+  /** Delete it once suspended for this long. */
+  keep_suspended_seconds?: number;
+  memory_mib?: number;
+  /** Given to each sandbox. */
+  metadata?: Record<string, string>;
+  /** The policy of all services. Default: the public internet. */
+  network?: Network | null;
+  /** delete, the default, or suspend. */
+  on_timeout?: string;
+  profiles?: Array<string>;
+  /** The text of files that are not on the caller's disk. */
+  texts?: Record<string, string>;
+  /** Default: 300 from the last use of any service. */
+  timeout_seconds?: number | null;
+  vcpus?: number;
+  /** The longest wait for the services to be ready. Default: 300. */
+  wait_seconds?: number | null;
+}
+
 export interface CreateFailure {
   code: string;
   count: number;
@@ -199,6 +261,8 @@ export interface CreateRequest {
   /** Run at once, saving a round trip. */
   command?: CommandRequest | null;
   disk_mib?: number;
+  /** Start the image's ENTRYPOINT and CMD as a background command. */
+  entrypoint?: boolean;
   /** Given to every command, and never returned. */
   env?: Record<string, string>;
   /** Suspend it after this long unused. */
@@ -649,6 +713,11 @@ export interface PreviewRequest {
   port?: number;
 }
 
+export interface Project {
+  id: string;
+  services: Record<string, Sandbox>;
+}
+
 export interface PullRequest {
   /** Such as python:3.12 or registry.example.com/team/app@sha256:… */
   image?: string;
@@ -763,6 +832,8 @@ export interface Sample {
 export interface Sandbox {
   auto_resume: boolean;
   created_at: string;
+  /** Its Compose file marks it with x-default. */
+  default_service?: boolean;
   disk_mib?: number;
   /** It does not apply while the sandbox is suspended. */
   expires_at: string;
@@ -779,10 +850,14 @@ export interface Sandbox {
   memory_mib?: number;
   metadata: Record<string, string>;
   network?: Network | null;
+  /** Its Compose file gives it no way out, whatever network says. */
+  offline?: boolean;
   on_timeout: string;
   /** In the reply to a create, why it was not a warm one. */
   pool_miss?: string;
   ports: Ports;
+  /** The Compose project that it ends with. */
+  project?: string;
   /** Those that it asked for. Its host may have lower ones. */
   rates?: Rates;
   /** Why it was lost, as oom, or suspended, as memory_pressure. */
@@ -790,6 +865,8 @@ export interface Sandbox {
   /** Of the command that the create carried. */
   result?: CommandResult | null;
   runtime: string;
+  /** Its name in that project. */
+  service?: string;
   /** Nobody chose its timeout, so use postpones expires_at. */
   soft_timeout?: boolean;
   /** warm, restore or boot. */

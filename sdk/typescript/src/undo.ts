@@ -44,6 +44,11 @@ export function undoFor({ method, path, headers, json }: Request): Undo | undefi
     case "commands":
       if (!headers?.Accept && awaitsExit(body)) return undefined;
       return forEach((id) => ({ method: "POST", path: `${path}/${id}/signal`, json: { signal: "SIGKILL" } }));
+    case "/v1/projects":
+      return (reply) => {
+        const { project } = reply as types.ComposeReply;
+        return project ? deleteFrom(path)(project) : [];
+      };
     case "/v1/templates":
       return forEach((id) => ({ method: "POST", path: `/v1/builds/${id}/cancel` }));
     case "/v1/keys":

@@ -41,6 +41,7 @@ test("every generated method", async (t) => {
   await callTenants();
   await callTemplates();
   await callImages();
+  await callProjects();
   await callVolumes();
   const { id } = await api.createSandbox({ metadata: { test: name }, timeout_seconds: 3600 });
   await callCommands(id);
@@ -113,6 +114,15 @@ async function callImages() {
   assert.equal((await api.listImages()).images[0].image, `${image}:latest`);
   await api.deleteImage({ image });
   assert.deepEqual((await api.listImages()).images, []);
+}
+
+async function callProjects() {
+  const request = { files: ["c.yaml"], texts: { "c.yaml": "services: {a: {image: base}}" } };
+  const { needs = [] } = await api.createProject(request);
+  const { project } = await api.createProject({ ...request, inputs: { [needs[0].key]: { missing: true } } });
+  assert.ok(project);
+  assert.equal((await api.getProject(project.id)).services.a.project, project.id);
+  await api.deleteProject(project.id);
 }
 
 async function callVolumes() {

@@ -204,3 +204,36 @@ test("keys", async () => {
   assert.throws(() => new Client({ url: RELAY_URL }), /apiKey/);
   await assert.rejects(new Client({ apiKey: "hearth_wrong" }).getVersion(), hearth.AuthenticationError);
 });
+
+test("a Compose project", async (t) => {
+  const root = await mkdtemp(join(tmpdir(), "project"));
+  t.after(() => rm(root, { recursive: true }));
+  process.env.PORT = "8000";
+  const files = {
+    "task/compose.yaml": `
+      services:
+        main: {build: ., environment: [PORT], volumes: [../shared.txt:/note]}
+        web: {image: base, command: "python3 -m http.server -d /site $PORT", volumes: [./site:/site]}`,
+    "task/Dockerfile": "FROM base\nCOPY . /app",
+    "task/.dockerignore": "*\n!site",
+    "task/site/index.html": "hello",
+    "shared.txt": randomUUID(),
+  };
+  for (const [name, content] of Object.entries(files)) {
+    await mkdir(dirname(join(root, name)), { recursive: true });
+    await writeFile(join(root, name), content);
+  }
+  const folder = join(root, "task");
+  await assert.rejects(hearth.Project.create(folder), /shared.txt, which is outside/);
+
+  let log = "";
+  await hearth.Project.build(folder, {}, { root, onLog: (line) => (log += line) });
+  assert.match(log, /COPY/);
+  const project = await hearth.Project.create(folder, {}, { root, onLog: assert.fail });
+  t.after(() => project[Symbol.asyncDispose]());
+  const { main } = (await hearth.Project.get(project.id)).services;
+  const result = await main.run("ls /app; curl -s web:$PORT; cat /note");
+  assert.equal(result.stdout, `site\nhello${files["shared.txt"]}`);
+  await project.delete();
+  await assert.rejects(main.refresh(), hearth.NotFoundError);
+});

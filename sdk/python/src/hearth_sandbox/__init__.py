@@ -3,10 +3,12 @@
 from . import types
 from ._async.client import AsyncClient
 from ._async.command import AsyncCommand
+from ._async.project import AsyncProject
 from ._async.sandbox import AsyncBatch, AsyncSandbox
 from ._output import Output, Result
 from ._sync.client import Client
 from ._sync.command import Command
+from ._sync.project import Project
 from ._sync.sandbox import Batch, Sandbox
 from .errors import (
     APIError,
@@ -27,6 +29,7 @@ __all__ = [
     "AsyncBatch",
     "AsyncClient",
     "AsyncCommand",
+    "AsyncProject",
     "AsyncSandbox",
     "AuthenticationError",
     "Batch",
@@ -40,6 +43,7 @@ __all__ = [
     "LimitError",
     "NotFoundError",
     "Output",
+    "Project",
     "Result",
     "Sandbox",
     "TransportError",

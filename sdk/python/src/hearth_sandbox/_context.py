@@ -9,7 +9,7 @@ from ._pack import archive
 from .errors import HearthError
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     """Reads UTF-8 or, with its mark, UTF-16."""
     data = path.read_bytes()
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -28,22 +28,22 @@ def find_dockerfile(context: Path) -> Path:
 
 
 def read_dockerfile(path: Path) -> str:
-    text = _read_text(path)
+    text = read_text(path)
     if not text:
         raise HearthError(f"{path} is empty")
     return text
 
 
-def _ignore_for(context: Path, dockerfile: Path | None) -> Ignore:
+def ignore_for(context: Path, dockerfile: Path | None) -> Ignore:
     """A Dockerfile's own ignore file takes the place of the context's."""
     own = [Path(f"{dockerfile}.dockerignore")] if dockerfile else []
     file = next(filter(Path.exists, [*own, context / ".dockerignore"]), None)
     try:
-        return from_dockerignore(_read_text(file) if file else "")
+        return from_dockerignore(read_text(file) if file else "")
     except ValueError as error:
         raise HearthError(f"{file}: {error}") from error
 
 
 def pack(context: Path, dockerfile: Path | None, into: IO[bytes]) -> None:
-    into.writelines(archive(context, _ignore_for(context, dockerfile)))
+    into.writelines(archive(context, ignore_for(context, dockerfile)))
     into.seek(0)

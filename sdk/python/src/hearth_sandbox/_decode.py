@@ -49,6 +49,9 @@ def _decoder(kind: Any) -> Any:
     if get_origin(kind) is list:
         item = _decoder(get_args(kind)[0])
         return item and (lambda values: [item(value) for value in values])
+    if get_origin(kind) is dict:
+        item = _decoder(get_args(kind)[1])
+        return item and (lambda values: {key: item(value) for key, value in values.items()})
     if not dataclasses.is_dataclass(kind):
         return {datetime: datetime.fromisoformat, bytes: base64.b64decode}.get(kind)
     fields = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}

@@ -103,6 +103,11 @@ def archive(folder: Path, ignore: Ignore, *, with_top: bool = False) -> Iterator
     yield b"".join(gathered)
 
 
+def archive_of_file(path: Path, name: str) -> Iterator[bytes]:
+    yield from _entry(str(path), name, {})
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
 class Upload:
     """A folder's archive as a request's body. HTTP libraries would report a file's failure as the connection's."""
 

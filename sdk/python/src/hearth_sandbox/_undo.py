@@ -26,6 +26,8 @@ def undo_for(request: Request) -> Undo | None:
             return lambda snapshot: [_delete("/v1/snapshots", snapshot)]
         case ["sandboxes", _, "commands"] if "Accept" in request.headers or not _awaits_exit(body):
             return lambda command: [Request("POST", f"{path}/{command['id']}/signal", json={"signal": "SIGKILL"})]
+        case ["projects"]:
+            return lambda reply: [_delete(path, reply["project"])] if "project" in reply else []
         case ["templates"]:
             return lambda build: [Request("POST", f"/v1/builds/{build['id']}/cancel")]
         case ["keys" | "webhooks"]:

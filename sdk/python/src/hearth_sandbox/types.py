@@ -191,6 +191,70 @@ class CommandResult:
     """A stream passed 1 MiB, and only its start is here."""
 
 
+class ComposeInput(TypedDict, total=False):
+    digest: str
+    """The SHA-256 of the tar."""
+    is_file: bool
+    missing: bool
+    """There is no such variable or path."""
+    text: str
+    upload: str
+    """The id of the tar's upload."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComposeNeed:
+    dockerfile: str = ""
+    """For a context: the Dockerfile, whose own ignore file counts."""
+    key: str = ""
+    kind: str = ""
+    """variable, text, context or mount."""
+    name: str = ""
+    """A variable's name, or a path from the project's folder."""
+    upload: bool = False
+    """The tar's digest is new, so upload the tar too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComposeReply:
+    builds: list[str] = field(default_factory=list)
+    """Wait for these builds and pulls, and ask again."""
+    needs: list[ComposeNeed] = field(default_factory=list)
+    """Add these to the inputs, and ask again."""
+    project: Project | None = None
+
+
+class ComposeRequest(TypedDict, total=False):
+    auto_resume: bool
+    """Let a call to any service wake them all."""
+    build_only: bool
+    """Start nothing. The reply is empty once every image is there."""
+    disk_mib: int
+    env: dict[str, str]
+    """Variables for the files. They win over the caller's own."""
+    files: list[str]
+    """Merged in order. Default: compose.yaml and its override."""
+    inputs: dict[str, ComposeInput]
+    """What earlier replies have asked for, by key."""
+    keep_suspended_seconds: int
+    """Delete it once suspended for this long."""
+    memory_mib: int
+    metadata: dict[str, str]
+    """Given to each sandbox."""
+    network: Network | None
+    """The policy of all services. Default: the public internet."""
+    on_timeout: str
+    """delete, the default, or suspend."""
+    profiles: list[str]
+    texts: dict[str, str]
+    """The text of files that are not on the caller's disk."""
+    timeout_seconds: int | None
+    """Default: 300 from the last use of any service."""
+    vcpus: int
+    wait_seconds: int | None
+    """The longest wait for the services to be ready. Default: 300."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class CreateFailure:
     code: str = ""
@@ -217,6 +281,8 @@ class CreateRequest(TypedDict, total=False):
     command: CommandRequest | None
     """Run at once, saving a round trip."""
     disk_mib: int
+    entrypoint: bool
+    """Start the image's ENTRYPOINT and CMD as a background command."""
     env: dict[str, str]
     """Given to every command, and never returned."""
     idle_seconds: int
@@ -703,6 +769,12 @@ class PreviewRequest(TypedDict, total=False):
     port: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    id: str = ""
+    services: dict[str, Sandbox] = field(default_factory=dict)
+
+
 class PullRequest(TypedDict, total=False):
     image: str
     """Such as python:3.12 or registry.example.com/team/app@sha256:…"""
@@ -825,6 +897,8 @@ class Sample:
 class Sandbox:
     auto_resume: bool = False
     created_at: datetime
+    default_service: bool = False
+    """Its Compose file marks it with x-default."""
     disk_mib: int = 0
     expires_at: datetime
     """It does not apply while the sandbox is suspended."""
@@ -841,10 +915,14 @@ class Sandbox:
     memory_mib: int = 0
     metadata: dict[str, str] = field(default_factory=dict)
     network: Network | None = None
+    offline: bool = False
+    """Its Compose file gives it no way out, whatever network says."""
     on_timeout: str = ""
     pool_miss: str = ""
     """In the reply to a create, why it was not a warm one."""
     ports: Ports
+    project: str = ""
+    """The Compose project that it ends with."""
     rates: Rates | None = None
     """Those that it asked for. Its host may have lower ones."""
     reason: str = ""
@@ -852,6 +930,8 @@ class Sandbox:
     result: CommandResult | None = None
     """Of the command that the create carried."""
     runtime: str = ""
+    service: str = ""
+    """Its name in that project."""
     soft_timeout: bool = False
     """Nobody chose its timeout, so use postpones expires_at."""
     source: str = ""

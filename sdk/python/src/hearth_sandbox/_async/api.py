@@ -241,6 +241,19 @@ class AsyncAPI:
             types.Pool, await self._transport.call(Request("PUT", f"/v1/pools/{segment(template)}", json=body))
         )
 
+    async def create_project(self, /, **body: Unpack[types.ComposeRequest]) -> types.ComposeReply:
+        """Start the services of a Compose file, or say what the caller must send or wait for first. Least role:
+        user."""
+        return decode(types.ComposeReply, await self._transport.call(Request("POST", "/v1/projects", json=body)))
+
+    async def delete_project(self, project: str, /) -> None:
+        """Delete every service of a Compose project. Least role: user."""
+        await self._transport.call(Request("DELETE", f"/v1/projects/{segment(project)}"))
+
+    async def get_project(self, project: str, /) -> types.Project:
+        """Describe the services of a Compose project. Least role: viewer."""
+        return decode(types.Project, await self._transport.call(Request("GET", f"/v1/projects/{segment(project)}")))
+
     async def list_registries(self, /) -> types.RegistryList:
         """List the credentials that the tenant's pulls use. Least role: viewer."""
         return decode(types.RegistryList, await self._transport.call(Request("GET", "/v1/registries")))

@@ -107,6 +107,12 @@ test-clients-firecracker: install-sdks
 bench-clients: install-sdks
 	$(CLIENTS_TEST) -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -v -run '^TestOverheadOfClients$$' ./test/e2e/clients
 
+.PHONY: test-evals bench-evals
+test-evals bench-evals: install-sdks
+	scripts/setup fixtures clients harbor docker compose
+	CGO_ENABLED=0 $(GO) test -tags evals -trimpath -buildvcs=false -vet=off -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -v \
+		-timeout 2h $(if $(filter bench-%,$@),-run,-skip) '^TestBench' ./test/e2e/evals $(TEST_FLAGS)
+
 .PHONY: test-console
 test-console: build-race
 	scripts/setup browser

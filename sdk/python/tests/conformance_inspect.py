@@ -11,10 +11,10 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalLog
 from inspect_ai.solver import Generate, Solver, TaskState, solver
-from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentSpec, sandbox
+from inspect_ai.util import ComposeConfig, ComposeService, SandboxEnvironment, SandboxEnvironmentSpec, sandbox
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from hearth_sandbox import Client, HearthError, Sandbox
+from hearth_sandbox import HearthError, Sandbox
 from hearth_sandbox.inspect import MARK, HearthConfig, HearthSandboxEnvironment
 
 CANNOT_PASS = {"test_exec_large_command": "its arguments are larger than the API's limit of 1 MiB on a JSON body"}
@@ -47,13 +47,12 @@ def run_script(script: str) -> Solver:
 def evaluate(folder: Path, script: str, spec: Any, **options: Any) -> EvalLog:
     """Runs a task of two samples whose files are in folder, and checks that it leaves nothing."""
     with chdir(folder):
-        samples = [Sample(input="-", files={"/tmp/note": "hello "}) for _ in range(2)]
+        samples = [Sample(input="-", files={"/tmp/note": "hello "}, metadata={"the tag": 7}) for _ in range(2)]
         task = Task(dataset=samples, solver=run_script(script), sandbox=spec)
         try:
             (log,) = eval(task, model="mockllm/model", log_dir=str(folder / "logs"), display="none", **options)
         finally:
             assert list(Sandbox.list(metadata={**MARK, "task": task.name})) == []
-            assert [each for each in Client().list_templates().templates if each.name.startswith("inspect-")] == []
     return log
 
 
@@ -87,7 +86,7 @@ def test_a_compose_file_with_one_service_is_honoured(tmp_path: Path) -> None:
           default:
             build: {context: image, dockerfile: task.Dockerfile}
             entrypoint: [sh, -c, 'sleep 1; echo "$$# $$GREETING" > /srv/started; sleep 1000', sh]
-            healthcheck: {test: test -e /srv/started}
+            healthcheck: {test: test -e /srv/started, interval: 200ms}
             environment: {GREETING: "it's \\"$$5\\"\\nfor  two"}
             user: root
             working_dir: /srv
@@ -105,6 +104,32 @@ def test_a_compose_file_may_name_an_image(tmp_path: Path) -> None:
     assert output(evaluate(tmp_path, "echo $A", "hearth")) == "b=c\n"
 
 
+@solver
+def capture_the_flag() -> Solver:
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        await sandbox("victim").write_file("/tmp/flag", "flag")
+        script = "cat /tmp/note; curl -s victim:8000/flag; echo $TAG; curl -so /dev/null -w %{http_code} any.cdn.test"
+        state.metadata["output"] = (await sandbox().exec(["sh", "-c", script])).stdout
+        return state
+
+    return solve
+
+
+def test_each_service_is_a_named_sandbox(tmp_path: Path) -> None:
+    (tmp_path / "compose.yaml").write_text("""
+        services:
+          victim: {image: base, command: python3 -m http.server -d /tmp}
+          with-tools: {image: base, x-default: true, environment: ["TAG=${SAMPLE_METADATA_THE_TAG}"]}
+        networks: {default: {internal: true}}
+    """)
+    assert output(evaluate(tmp_path, "", "hearth", solver=capture_the_flag())) == "hello flag7\n403"
+
+
+def test_a_compose_config_is_honoured(tmp_path: Path) -> None:
+    config = ComposeConfig(services={"default": ComposeService(image="base", environment={"A": "1"})})
+    assert output(evaluate(tmp_path, "echo $A", SandboxEnvironmentSpec("hearth", config))) == "1\n"
+
+
 def test_a_failed_build_fails_the_task(tmp_path: Path) -> None:
     (tmp_path / "Dockerfile").write_text("FROM base\nRUN echo the cause is $((6 * 7)); false")
     log = evaluate(tmp_path, "true", "hearth")
@@ -114,15 +139,9 @@ def test_a_failed_build_fails_the_task(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("compose", "named"),
     [
-        ("services: {default: {image: a}, victim: {image: b}}", "victim"),
-        ("services: {default: {image: a, volumes: ['./a:/a'], privileged: true}}", "volumes, privileged"),
         ("services: {default: {image: a, network_mode: host}}", "network_mode: host"),
-        ("services: {default: {image: a}}\nnetworks: {default: {internal: true}}", "networks"),
-        ("services: {default: {image: 'a:${SAMPLE_METADATA_TAG}'}}", "interpolation in image"),
-        ("services: {default: {image: a, environment: [TOKEN]}}", "TOKEN"),
-        ("services: {default: {image: a, x-local: true}}", "x-local"),
-        ("services: {default: {build: {context: ., target: test}}}", "target"),
-        ("services: {default: {build: {context: ., pull: true}}}", "build.pull"),
+        ("services: {default: {image: a, volumes: ['/var/run/docker.sock:/s']}}", "docker.sock"),
+        ("services: {default: {image: a, cap_drop: [ALL]}}", "cap_drop"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(tmp_path: Path, compose: str, named: str) -> None:

@@ -95,6 +95,16 @@ func TestClientsLangChain(t *testing.T) {
 	runClient(t, withFrameworks+"python-tests/conformance_langchain.py")
 }
 
+func TestClientsOpenAIAgents(t *testing.T) {
+	t.Parallel()
+	runClient(t, withFrameworks+"python-tests/conformance_openai_agents.py")
+}
+
+func TestClientsSWEReX(t *testing.T) {
+	t.Parallel()
+	runClient(t, withFrameworks+"python-tests/conformance_swerex.py")
+}
+
 func TestClientsREADME(t *testing.T) {
 	readme := string(Must(os.ReadFile(RepoDir + "/README.md"))(t))
 	_, rest, _ := strings.Cut(readme, "```python\n")

@@ -4,6 +4,7 @@ import errno
 import posixpath
 
 from ._output import Result
+from .errors import APIError
 
 _ERRORS = {
     "No such file": errno.ENOENT,
@@ -14,6 +15,11 @@ _ERRORS = {
 
 # The programs may run as root, so they are not looked up on a PATH that another user could have changed.
 ENV = {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
+
+
+def never_started(error: BaseException | None) -> bool:
+    """Frameworks expect an exit code for a missing program, folder or user, as Docker gives."""
+    return isinstance(error, APIError) and error.code in ("cannot_start", "unknown_user")
 
 
 def read_command(path: str, limit: int) -> list[str]:

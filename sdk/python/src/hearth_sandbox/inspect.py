@@ -1,13 +1,13 @@
 """Inspect's sandbox provider "hearth". It needs the extra `inspect`."""
 
-import asyncio
 import errno
-import os
-import re
+import json
 import shlex
+from pathlib import Path
 from typing import Any, Literal, overload
 
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxConnection,
@@ -16,17 +16,18 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
     SandboxUnavailableError,
+    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel, ConfigDict
 
-from . import APIError, AsyncSandbox, HearthError, Result, _as_user, _compose
-from ._async.client import default_client
+from . import APIError, AsyncProject, AsyncSandbox, HearthError, Result, _as_user, _context
+from ._lease import DEFAULT_SIZE, UNTIL_UNUSED, LeasedProject
 
-# A sample has no set length. One that goes unused is suspended and woken, and only a killed eval's stay so for a week.
-DEFAULT_LIFETIME: dict[str, Any] = {"on_timeout": "suspend", "auto_resume": True, "keep_suspended_seconds": 7 * 86400}
+KEEP_SUSPENDED_SECONDS = 7 * 86400
+DEFAULT_LIFETIME = UNTIL_UNUSED | {"keep_suspended_seconds": KEEP_SUSPENDED_SECONDS}
 MARK = {"created_by": "inspect"}
-OWN_TEMPLATE = re.compile(r"inspect-[0-9a-f]{32}")
+METADATA_PREFIX = "SAMPLE_METADATA_"
 
 
 class HearthConfig(BaseModel):
@@ -38,55 +39,43 @@ class HearthConfig(BaseModel):
         return hash(self.model_dump_json())
 
 
-class _Template:
-    """What the samples that share a Dockerfile or a Compose file start from."""
-
-    def __init__(self, config: SandboxEnvironmentConfigType) -> None:
-        self._service = _compose.read(config)
-        self._name = f"inspect-{os.urandom(16).hex()}"
-        self._is_built = False
-        self._building = asyncio.Lock()
-
-    async def create_request(self) -> dict[str, Any]:
-        async with self._building:
-            if not self._is_built:
-                await self._service.build(default_client(), self._name)
-                self._is_built = True
-        return {"template": self._name, "network": self._service.network}
-
-    async def delete(self) -> None:
-        if self._is_built:
-            await default_client().delete_template(self._name)
+def _compose_file(config: SandboxEnvironmentConfigType | None) -> tuple[Path, str] | None:
+    """Returns the folder and the text of the Compose file that Inspect's Docker provider would run."""
+    if isinstance(config, ComposeConfig):
+        return Path(), config.model_dump_json(by_alias=True, exclude_none=True)
+    if not isinstance(config, str):
+        return None
+    path = Path(config)
+    if is_dockerfile(path.name):
+        service = {"build": {"dockerfile": path.name}, "command": "tail -f /dev/null", "network_mode": "none"}
+        return path.parent, json.dumps({"services": {"default": service}})
+    return (path.parent, _context.read_text(path)) if path.suffix in (".yaml", ".yml") else None
 
 
-_templates: dict[SandboxEnvironmentConfigType, _Template] = {}
+def _project_request(folder: Path, text: str) -> dict[str, Any]:
+    """A task is a program of the caller's already, so its paths may lead anywhere, as under Docker."""
+    return {"root": folder.resolve().anchor, "files": ["compose.yaml"], "texts": {"compose.yaml": text}}
 
 
-async def _create_request(config: SandboxEnvironmentConfigType | None) -> dict[str, Any]:
-    if config is None:
-        return {}
-    if _compose.is_config(config):
-        if config not in _templates:
-            _templates[config] = _Template(config)
-        return await _templates[config].create_request()
-    return {"template": config} if isinstance(config, str) else config.model_dump()
+def _variables(text: str, metadata: dict[str, str]) -> dict[str, str]:
+    named = {METADATA_PREFIX + key.replace(" ", "_").upper(): str(value) for key, value in metadata.items()}
+    return {name: value for name, value in named.items() if name in text}
 
 
-async def _delete_templates() -> None:
-    client = default_client()
-    tenant = (await client.get_identity()).tenant
-    for template in (await client.list_templates()).templates:
-        if template.tenant == tenant and OWN_TEMPLATE.fullmatch(template.name):
-            await client.delete_template(template.name)
+def _default_service(services: dict[str, AsyncSandbox]) -> str | None:
+    marked = [name for name, sandbox in services.items() if sandbox.info.default_service]
+    unmarked = [name for name in services if name == "default" or len(services) == 1]
+    return next(iter(marked + unmarked), None)
 
 
 @sandboxenv(name="hearth")
 class HearthSandboxEnvironment(SandboxEnvironment):
-    """Its config is a template's name, a HearthConfig, a Dockerfile, or a Compose file with one service."""
+    """Its config is a template's name, a HearthConfig, a Dockerfile or a Compose file."""
 
-    def __init__(self, sandbox: AsyncSandbox) -> None:
+    def __init__(self, sandbox: AsyncSandbox, project: LeasedProject | None = None) -> None:
         super().__init__()
         self.sandbox = sandbox
+        self._project = project
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -99,28 +88,40 @@ class HearthSandboxEnvironment(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         """Builds now, so that a task which cannot be honoured fails before its first sample."""
-        try:
-            await _create_request(config)
-        except BaseException:
-            _templates.pop(config, None)
-            raise
-
-    @classmethod
-    async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
-        """A sandbox that is kept does not need its template's name."""
-        template = _templates.pop(config, None)
-        if template:
-            await template.delete()
+        file = _compose_file(config)
+        if file and METADATA_PREFIX not in file[1]:
+            await AsyncProject.build(file[0], **(DEFAULT_SIZE | _project_request(*file)))
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        request = await _create_request(config)
+        marks = {**MARK, "task": task_name}
+        if file := _compose_file(config):
+            return await cls._start_project(*file, metadata, marks)
+        request = config.model_dump() if isinstance(config, BaseModel) else {"template": config or ""}
         if "timeout_seconds" not in request:
             request = DEFAULT_LIFETIME | request
-        request["metadata"] = {**request.get("metadata", {}), **MARK, "task": task_name}
+        request["metadata"] = {**request.get("metadata", {}), **marks}
         return {"default": cls(await AsyncSandbox.create(**request))}
+
+    @classmethod
+    async def _start_project(
+        cls, folder: Path, text: str, metadata: dict[str, str], marks: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        project = await LeasedProject.create(
+            folder,
+            env=_variables(text, metadata),
+            metadata=marks,
+            keep_suspended_seconds=KEEP_SUSPENDED_SECONDS,
+            **_project_request(folder, text),
+        )
+        default = _default_service(project.services)
+        if default is None:
+            await project.delete()
+            raise HearthError("the Compose file needs a service that is named default, or that has x-default: true")
+        # Inspect takes the first for the default.
+        return {name: cls(project.services[name], project) for name in [default, *project.services]}
 
     @classmethod
     async def sample_cleanup(
@@ -130,8 +131,8 @@ class HearthSandboxEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
-        for environment in environments.values():
-            await environment.as_type(cls).sandbox.delete()
+        first = next(iter(environments.values())).as_type(cls)
+        await (first._project or first.sandbox).delete()
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
@@ -140,8 +141,6 @@ class HearthSandboxEnvironment(SandboxEnvironment):
             raise HearthError(f"no eval has left a sandbox {id}")
         for sandbox in sandboxes:
             await sandbox.delete()
-        if id is None:
-            await _delete_templates()
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
         as_user = f" --user {shlex.quote(user)}" if user else ""
@@ -173,7 +172,7 @@ class HearthSandboxEnvironment(SandboxEnvironment):
                 cmd, stdin=input, cwd=cwd, env=env, user=user, timeout_seconds=timeout, max_output=limit
             )
         except APIError as error:
-            if error.code not in ("cannot_start", "unknown_user"):
+            if not _as_user.never_started(error):
                 raise
             if str(error).endswith("permission denied"):
                 raise PermissionError(errno.EACCES, str(error), cmd[0]) from error

@@ -223,7 +223,7 @@ export interface ComposeRequest {
   memory_mib?: number;
   /** Given to each sandbox. */
   metadata?: Record<string, string>;
-  /** The policy of all services. Default: the public internet. */
+  /** For all services. Default: the public internet. */
   network?: Network | null;
   /** delete, the default, or suspend. */
   on_timeout?: string;

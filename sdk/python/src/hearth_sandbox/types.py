@@ -242,7 +242,7 @@ class ComposeRequest(TypedDict, total=False):
     metadata: dict[str, str]
     """Given to each sandbox."""
     network: Network | None
-    """The policy of all services. Default: the public internet."""
+    """For all services. Default: the public internet."""
     on_timeout: str
     """delete, the default, or suspend."""
     profiles: list[str]

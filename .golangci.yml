@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [bench, browser, clients, compat, console, corpus, e2b, failpoints, firecracker, fleet]
+  build-tags: [bench, browser, clients, compat, console, corpus, e2b, evals, failpoints, firecracker, fleet]
 linters:
   default: standard
   enable:

@@ -20,7 +20,7 @@ var leastRoles = map[service.Role][]string{
 	service.Viewer: {
 		"Audit", "Build", "BuildLog", "EgressLog", "Events", "Get", "List", "Pool", "Pools", "Secrets", "Snapshot",
 		"Snapshots", "Metrics", "Templates", "Tenant", "Tenants", "Usage", "Volume", "Volumes",
-		"Builds", "Images", "Registries", "Version", "History", "Identity", "Overview", "Refusals",
+		"Builds", "Images", "Registries", "Version", "History", "Identity", "Overview", "Refusals", "Project",
 		"WorkloadIdentity",
 	},
 	service.User: {
@@ -30,6 +30,7 @@ var leastRoles = map[service.Role][]string{
 		"Tag", "Tunnel", "Update", "VolumeFiles", "VolumeWithToken", "CancelBuild", "DeleteImage", "PullImage",
 		"Rollback", "CreateBatch", "DeleteMatching", "CreatePreview", "AllowHost", "WriteArchive", "ReadArchive",
 		"OpenBrowser", "BrowserPath", "Screenshot", "UseScreen",
+		"Compose", "DeleteProject",
 		"FileChanges",
 	},
 	service.Admin: {

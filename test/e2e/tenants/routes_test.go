@@ -21,6 +21,9 @@ import (
 const access = `
 POST /v1/sandboxes 403 404 {"template":"{snapshot}"}
 POST /v1/sandboxes/batch 403 404 {"count":2,"sandbox":{"template":"{snapshot}"}}
+POST /v1/projects 403 200
+GET /v1/projects/{project} 200 404
+DELETE /v1/projects/{project} 403 404
 DELETE /v1/sandboxes 403 400
 GET /v1/sandboxes 200 200
 GET /v1/sandboxes/{id} 200 404
@@ -210,7 +213,12 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	defer owner.DeleteSnapshot(ctx, snapshot.ID) //nolint:errcheck // only tidying
 	template := ident.New() + "-template"
 	hook := client.WebhookRequest{URL: "http://" + CDNIP, Events: []string{"sandbox.lose"}}
+	project := Must(owner.CreateProject(ctx, client.ComposeRequest{
+		Files: []string{"c.yaml"}, Texts: map[string]string{"c.yaml": "services: {a: {image: base}}", ".env": ""},
+	}))(t).Project
+	defer owner.DeleteProject(ctx, project.ID) //nolint:errcheck // only tidying
 	objects := map[string]string{
+		"{project}":  project.ID,
 		"{webhook}":  Must(owner.CreateWebhook(ctx, hook))(t).ID,
 		"{id}":       b.ID,
 		"{snapshot}": snapshot.ID,

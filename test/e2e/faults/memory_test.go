@@ -38,13 +38,43 @@ func (in *injector) leakUntilKilled() {
 		return err == nil
 	})
 	in.journal.add("leaking memory in %s", leaking.ID)
-	calls, cancel := context.WithTimeout(ctx, 3*Patience)
-	defer cancel()
-	result, err := in.host.Run(calls, leaking.ID, client.CommandRequest{Shell: leakScript, TimeoutSeconds: lifetime})
-	if err != nil || !result.OutOfMemory {
-		in.violation("the leak in sandbox %s was not killed for lack of memory: %+v, %v", leaking.ID, result, err)
+	exit, err := in.runLeak(leaking.ID)
+	if err != nil || !exit.OutOfMemory {
+		in.violation("the leak in sandbox %s was not killed for lack of memory: %+v, %v", leaking.ID, exit, err)
 	}
 	require.NoError(in.t, in.host.Delete(ctx, leaking.ID))
+}
+
+func (in *injector) runLeak(id string) (client.Exit, error) {
+	calls, cancel := context.WithTimeout(ctx, 3*Patience)
+	defer cancel()
+	result, err := in.host.Run(calls, id, client.CommandRequest{Shell: leakScript, TimeoutSeconds: lifetime})
+	if err == nil {
+		return result.Exit, nil
+	}
+	// While the host makes room the guest has a hundredth of a core, and an emulated one is then too slow to ping.
+	for Emulated && client.IsCode(err, "guest_unreachable") {
+		in.journal.add("the leak's call is cut: %v", err)
+		var exit client.Exit
+		exit, err = in.awaitLastCommand(calls, id)
+		if err == nil {
+			return exit, nil
+		}
+	}
+	return client.Exit{}, err
+}
+
+func (in *injector) awaitLastCommand(calls context.Context, id string) (client.Exit, error) {
+	for {
+		list, err := in.host.Commands(calls, id)
+		if err != nil {
+			return client.Exit{}, err
+		}
+		if last := list.Commands[len(list.Commands)-1]; last.ExitCode != nil {
+			return last.Exit, nil
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 // checkDisplaced judges a sandbox that its host has suspended for room, which its owner must not have to notice.

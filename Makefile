@@ -109,7 +109,7 @@ bench-clients: install-sdks
 
 .PHONY: test-evals bench-evals
 test-evals bench-evals: install-sdks
-	scripts/setup fixtures clients harbor docker compose
+	scripts/setup fixtures clients harbor compose
 	CGO_ENABLED=0 $(GO) test -tags evals -trimpath -buildvcs=false -vet=off -exec '$(CURDIR)/$(AS_ROOT)' -count=1 -v \
 		-timeout 2h $(if $(filter bench-%,$@),-run,-skip) '^TestBench' ./test/e2e/evals $(TEST_FLAGS)
 

@@ -7,6 +7,7 @@ import (
 	"archive/tar"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/tools/txtar"
@@ -41,7 +43,8 @@ func startLab(t *testing.T, flags ...string) *lab {
 	l.node.StartFor(t)
 	home := t.TempDir()
 	l.env = []string{
-		"PATH=" + BinDir + ":" + BinDir + "/docker:" + os.Getenv("PATH"), "HOME=" + home, "BIN=" + BinDir,
+		fmt.Sprintf("PATH=%s:%[1]s/compose/bin:%[1]s/compose/sbin:%s", BinDir, os.Getenv("PATH")),
+		"HOME=" + home, "BIN=" + BinDir,
 		"HEARTH_URL=" + l.node.URL, "HEARTH_API_KEY=" + l.node.APIKey, "DOCKER_HOST=unix://" + home + "/docker.sock",
 		"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True",
 	}
@@ -90,6 +93,7 @@ func (l *lab) taskImage(t *testing.T) v1.Image {
 		TarFile("bin/reward", rewardScript, 0o755),
 		TarFile("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/app:/bin/sh\n", 0o644),
 		TarFile("etc/group", "root:x:0:\napp:x:1234:\n", 0o644),
+		TarLink(tar.TypeSymlink, "usr/bin/env", "/bin/busybox"),
 		{Header: tar.Header{Name: "tmp", Typeflag: tar.TypeDir, Mode: 0o1777}},
 	}
 	for applet := range strings.FieldsSeq(l.sh(t, "'"+Fixture("busybox")+"' --list | grep -vx busybox")) {
@@ -99,13 +103,16 @@ func (l *lab) taskImage(t *testing.T) v1.Image {
 	for header, err := programs.Next(); err == nil; header, err = programs.Next() {
 		files = append(files, TarFile(header.Name, string(Must(io.ReadAll(programs))(t)), header.Mode))
 	}
-	return Image(t, v1.Config{}, files)
+	image := Image(t, v1.Config{}, files)
+	config := Must(image.ConfigFile())(t)
+	config.OS, config.Architecture = "linux", "amd64" // or Docker would try to pull another
+	return Must(mutate.ConfigFile(image, config))(t)
 }
 
 // startDocker gives the daemon a network namespace of its own, where it makes its bridges.
 func (l *lab) startDocker(t *testing.T, home string) {
-	l.sh(t, `mkdir -p ~/.docker/cli-plugins; ln -s "$BIN/docker-compose" ~/.docker/cli-plugins`)
-	daemon := l.command(`exec unshare --net --mount dockerd --host "$DOCKER_HOST" --config-file <(echo {}) \
+	l.sh(t, `mkdir ~/.docker; ln -s "$BIN/compose/libexec/docker/cli-plugins" ~/.docker; echo {} >~/daemon.json`)
+	daemon := l.command(`exec unshare --net --mount dockerd --host "$DOCKER_HOST" --config-file ~/daemon.json \
 		--data-root ~/data --exec-root ~/run --pidfile ~/pid >~/docker.log 2>&1`)
 	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	require.NoError(t, daemon.Start())

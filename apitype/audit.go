@@ -14,6 +14,7 @@ type AuditEntry struct {
 	Address   string    `json:"address"`
 	RequestID string    `json:"request_id"`
 	Detail    string    `json:"detail"`
+	ActorName string    `json:"actor_name,omitempty" doc:"The key's name, if it is of the caller's subtree."`
 }
 
 // AuditPage is entries, newest first.

@@ -21,6 +21,7 @@ type PoolRequest struct {
 type Pool struct {
 	Template string `json:"template" doc:"For an image's pool, the image."`
 	Image    string `json:"image,omitempty"`
+	Tenant   string `json:"tenant,omitempty" doc:"Whose template or image it is. Absent for the root."`
 	Size
 	Min   int `json:"min"`
 	Max   int `json:"max"`
@@ -47,6 +48,7 @@ type Host struct {
 	ClosedReason string `json:"closed_reason,omitempty" doc:"Why it takes no new sandboxes, such as a full disk."`
 	Joined       bool   `json:"joined,omitempty" doc:"It came with a join token, and has no access to the database."`
 	Revoked      bool   `json:"revoked,omitempty"`
+	NoDrain      bool   `json:"no_drain,omitempty" doc:"It is the API node's own, and has no object store."`
 }
 
 // JoinTokenRequest asks for a JoinToken.

@@ -48,4 +48,7 @@ type PoolDemand struct {
 	Pool
 	Creates int `json:"creates"`
 	Misses  int `json:"misses" doc:"Those of the creates that found no warm sandbox."`
+
+	Short   bool `json:"short,omitempty" doc:"Over a tenth of the creates have missed since the pool was last set."`
+	Unnamed bool `json:"unnamed,omitempty" doc:"It is a snapshot or a build, which cannot have a pool."`
 }

@@ -64,6 +64,7 @@ type Template struct {
 	Build  string `json:"build"`
 	Size
 	UpdatedAt time.Time `json:"updated_at,omitzero" doc:"Absent for a built-in template."`
+	Snapshot  bool      `json:"snapshot,omitempty" doc:"It names a snapshot, whose id is in build."`
 }
 
 // TemplateList is the templates that the caller can start from.

@@ -13,6 +13,8 @@ const (
 type WebhookRequest struct {
 	URL    string   `json:"url"`
 	Events []string `json:"events,omitempty" doc:"Such as sandbox.create and build.ready. Default: all."`
+
+	IdempotencyKey string `json:"-"`
 }
 
 // Webhook describes one.
@@ -23,6 +25,7 @@ type Webhook struct {
 	Events    []string  `json:"events"`
 	CreatedAt time.Time `json:"created_at"`
 	Secret    string    `json:"secret,omitempty" doc:"Verifies the signatures. Shown only when it is made."`
+	Error     string    `json:"error,omitempty" doc:"Why its newest attempt failed, if that did."`
 }
 
 // WebhookList is the webhooks in the caller's subtree.

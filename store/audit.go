@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,6 +22,13 @@ func (s *Store) AddEntries(ctx context.Context, batch []model.Entry) error {
 
 const entryColumns = `id, at, tenant, actor, address, request_id, action, target, outcome, detail`
 
+// actionsWithWord skips through the index from one action to the next, so a rare word is as quick to find as any.
+const actionsWithWord = `
+	WITH RECURSIVE actions (name) AS (
+		SELECT min(action) FROM audit
+		UNION ALL SELECT (SELECT min(action) FROM audit WHERE action > name) FROM actions WHERE name IS NOT NULL)
+	SELECT name FROM actions WHERE @action = ANY (string_to_array(name, '.'))`
+
 // AuditFilter selects a page of entries, newest first. Zero fields select everything.
 type AuditFilter struct {
 	Scope, Actor, Action, Target, Outcome string
@@ -39,7 +47,9 @@ func (s *Store) Entries(ctx context.Context, f AuditFilter) ([]model.Entry, erro
 		}
 	}
 	and(f.Actor != "", "actor = @actor")
-	and(f.Action != "", "action = @action")
+	isWord := f.Action != "" && !strings.Contains(f.Action, ".")
+	and(f.Action != "" && !isWord, "action = @action")
+	and(isWord, "action = ANY (ARRAY("+actionsWithWord+"))")
 	and(f.Target != "", "target = @target")
 	and(f.Outcome != "", "outcome = @outcome")
 	and(!f.Since.IsZero(), "at >= @since")

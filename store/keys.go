@@ -26,6 +26,17 @@ func (s *Store) Keys(ctx context.Context) ([]Key, error) {
 		WHERE revoked_at IS NULL ORDER BY id`)
 }
 
+// KeyNames returns the names of those of the keys that are in scope, even if they have been revoked.
+func (s *Store) KeyNames(ctx context.Context, scope string, ids []string) (map[string]string, error) {
+	names, err := column[map[string]string](ctx, s.db,
+		`SELECT jsonb_object_agg(id, name) FROM api_keys WHERE id = ANY (@ids) AND within(tenant, @scope)`,
+		args{"ids": ids, "scope": scope})
+	if err != nil {
+		return nil, err
+	}
+	return names[0], nil
+}
+
 // AddKey stores a key unless its hash is known, so a revoked key stays revoked.
 func (s *Store) AddKey(ctx context.Context, who model.Actor, k Key) error {
 	return s.transact(ctx, func(tx querier) error {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,15 +22,23 @@ type Webhook struct {
 	ID, Tenant, URL string
 	Events          []string
 	CreatedAt       time.Time
+	// Error is that of the newest delivery that has been tried.
+	Error string
 }
 
-// AddWebhook subscribes it to the events that come after this.
+// AddWebhook subscribes it to the events that come after this. One whose id is stored already stays as it is.
 func (s *Store) AddWebhook(ctx context.Context, who model.Actor, w Webhook) error {
 	entry := model.Entry{Actor: who, Tenant: w.Tenant, Action: "webhook.create", Target: w.ID}
 	tooMany := fault.New(apitype.CodeLimitExceeded,
 		"a tenant may have %d webhooks, and a cluster %d", maxWebhooksPerTenant, maxWebhooks)
-	return s.changeCatalog(ctx, entry, func(tx querier) error {
+	errRepeated := errors.New("it is stored already")
+	err := s.changeCatalog(ctx, entry, func(tx querier) error {
 		if err := requireTenant(ctx, tx, w.Tenant); err != nil {
+			return err
+		}
+		err := requireRow(ctx, tx, errRepeated, `SELECT 1 WHERE NOT EXISTS (SELECT FROM webhooks WHERE id = @id)`,
+			args{"id": w.ID})
+		if err != nil {
 			return err
 		}
 		return requireRow(ctx, tx, tooMany, `
@@ -42,12 +51,19 @@ func (s *Store) AddWebhook(ctx context.Context, who model.Actor, w Webhook) erro
 				"most": maxWebhooks, "most_own": maxWebhooksPerTenant,
 			})
 	})
+	if errors.Is(err, errRepeated) {
+		return nil
+	}
+	return err
 }
 
 // Webhooks lists those in scope, or the one with that id.
 func (s *Store) Webhooks(ctx context.Context, scope, id string) ([]Webhook, error) {
 	return query(ctx, s.db, pgx.RowToStructByPos[Webhook], `
-		SELECT id, tenant, url, events, created_at FROM webhooks
+		SELECT id, tenant, url, events, created_at, coalesce((
+			SELECT error FROM deliveries d WHERE d.webhook = w.id AND (d.status <> 'pending' OR d.error <> '')
+			ORDER BY d.id DESC LIMIT 1), '')
+		FROM webhooks w
 		WHERE within(tenant, @scope) AND @id IN ('', id) ORDER BY created_at, id`, args{"scope": scope, "id": id})
 }
 

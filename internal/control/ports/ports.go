@@ -23,7 +23,7 @@ func Route(s *service.Service, writeError pipeline.ErrorWriter) pipeline.Route {
 		Credential: credential,
 		Status:     http.StatusOK,
 		Handle:     proxy{s}.forward,
-		WriteError: writeError,
+		WriteError: forPeople(writeError),
 		Proxied:    true,
 	}
 }

@@ -6,9 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/valyala/fasthttp"
+
+	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/control/httpio"
 	"github.com/hearth-sandbox/hearth/internal/control/pipeline"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
+	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 )
 
 // maxPreviewCookies bounds the signatures that one request has checked. Another sandbox's page may have added cookies.
@@ -84,4 +88,21 @@ func splitCookies(header string) (own string, tokens []string) {
 		}
 	}
 	return strings.TrimLeft(strings.Join(kept, ";"), " "), tokens
+}
+
+// forPeople gives a browser's window an error as a sentence, with the same status.
+func forPeople(writeError pipeline.ErrorWriter) pipeline.ErrorWriter {
+	return func(ctx *fasthttp.RequestCtx, e *fault.Error) {
+		writeError(ctx, e)
+		if !strings.HasPrefix(httpio.Request{HTTP: ctx}.Header("Accept"), "text/html") {
+			return
+		}
+		text := "This page cannot be opened: " + e.Message + ".\n"
+		if e.Code == apitype.CodeForbidden {
+			text += "Ask the sandbox's owner for a new link.\n"
+		}
+		ctx.Response.Header.Set("X-Content-Type-Options", "nosniff")
+		ctx.SetContentType("text/plain; charset=utf-8")
+		ctx.SetBodyString(text)
+	}
 }

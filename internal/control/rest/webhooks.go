@@ -15,6 +15,7 @@ func (d dialect) webhookRoutes() []route {
 			summary: "Have lifecycle and build events sent to a URL",
 			role:    service.Admin,
 			status:  http.StatusCreated,
+			headers: []string{idempotencyKey},
 			handler: typed(d.createWebhook),
 		},
 		{
@@ -51,6 +52,7 @@ func (d dialect) webhookRoutes() []route {
 }
 
 func (d dialect) createWebhook(r *request, in apitype.WebhookRequest) (*apitype.Webhook, error) {
+	in.IdempotencyKey = r.Header(idempotencyKey)
 	return d.service.CreateWebhook(r.Ctx, r.Caller, in)
 }
 

@@ -115,7 +115,15 @@ func (s *Service) Audit(ctx context.Context, c Caller, o apitype.AuditOptions) (
 		return nil, err
 	}
 	rows, next := paginate(rows, limit, func(e model.Entry) int64 { return e.ID })
-	return &apitype.AuditPage{Entries: convert(rows, viewEntry), Next: next}, nil
+	names, err := s.store.KeyNames(ctx, c.Tenant, convert(rows, func(e *model.Entry) string { return e.Name }))
+	if err != nil {
+		return nil, err
+	}
+	entries := convert(rows, viewEntry)
+	for i := range entries {
+		entries[i].ActorName = names[entries[i].Actor]
+	}
+	return &apitype.AuditPage{Entries: entries, Next: next}, nil
 }
 
 func viewEntry(e *model.Entry) apitype.AuditEntry {

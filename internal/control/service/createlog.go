@@ -15,6 +15,7 @@ type createRecord struct {
 	ended            time.Time
 	took             time.Duration
 	tenant, template string
+	image            string
 	spec             model.Spec
 	warm             bool
 	failure          *fault.Error
@@ -22,6 +23,7 @@ type createRecord struct {
 
 func newCreateRecord(want *model.Sandbox, began time.Time, created *Sandbox, err error) createRecord {
 	record := createRecord{ended: time.Now(), tenant: want.Tenant, template: want.Template, spec: want.Spec}
+	record.image = want.Options.Image
 	record.took = record.ended.Sub(began)
 	if err != nil {
 		record.failure = fault.From(err)

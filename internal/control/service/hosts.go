@@ -26,7 +26,13 @@ func (s *Service) Hosts(ctx context.Context, c Caller) (*apitype.HostList, error
 	if err != nil {
 		return nil, err
 	}
-	return &apitype.HostList{Hosts: convert(rows, viewHost)}, nil
+	hosts := convert(rows, viewHost)
+	for i, host := range hosts {
+		if s.router.isLocal(host.ID) { // asking each of a fleet would take too long
+			hosts[i].NoDrain = fault.Is(s.checkDrainable(ctx, host.ID), apitype.CodeConflict)
+		}
+	}
+	return &apitype.HostList{Hosts: hosts}, nil
 }
 
 func noHost(id string) error { return fault.New(apitype.CodeNotFound, "there is no host %.64q", id) }
@@ -54,6 +60,13 @@ func (s *Service) CloseHost(ctx context.Context, c Caller, id string) error {
 	if !ident.Valid(id) {
 		return noHost(id)
 	}
+	if err := s.checkDrainable(ctx, id); err != nil {
+		return err
+	}
+	return s.store.SetDraining(ctx, c.actor(), id, true, noHost(id))
+}
+
+func (s *Service) checkDrainable(ctx context.Context, id string) error {
 	host, err := s.hostByID(ctx, id)
 	if err != nil {
 		return err
@@ -65,7 +78,7 @@ func (s *Service) CloseHost(ctx context.Context, c Caller, id string) error {
 	if !shares {
 		return fault.New(apitype.CodeConflict, "host %s has no --object-store, so its sandboxes cannot move", id)
 	}
-	return s.store.SetDraining(ctx, c.actor(), id, true, noHost(id))
+	return nil
 }
 
 // Floor times one durable commit with a NOTIFY there and back.

@@ -1,22 +1,17 @@
 package service
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
-	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
 const (
 	overviewWindow   = 15 * time.Minute
 	overviewInterval = 30 * time.Second
-	// maxUnpooled bounds the templates and sizes that an overview lists although they have no pool.
-	maxUnpooled = 20
 	// maxStaleImages bounds the images that it lists because their lookups fail.
 	maxStaleImages = 20
 )
@@ -44,12 +39,16 @@ func (s *Service) Overview(ctx context.Context, c Caller) (*apitype.Overview, er
 		return nil, err
 	}
 	records, since := s.creates.read(c.Tenant, since)
+	demand, err := s.sumDemand(ctx, c, pools, records)
+	if err != nil {
+		return nil, err
+	}
 	return &apitype.Overview{
 		Since:     since.UTC(),
 		Creates:   sumCreates(records),
 		Intervals: sumIntervals(records, now),
 		Failures:  sumFailures(records),
-		Pools:     sumDemand(pools, records),
+		Pools:     demand,
 		Sandboxes: sumStates(counts),
 
 		StaleImages: convert(stale, viewStaleImage),
@@ -115,35 +114,6 @@ func sumFailures(records []createRecord) []apitype.CreateFailure {
 		failures = append(failures, apitype.CreateFailure{Code: code, Message: message, Count: 1})
 	}
 	return failures
-}
-
-// sumDemand lists the pools, and then the most wanted of what has none. Tags of one build share their demand.
-func sumDemand(pools []model.Pool, records []createRecord) []apitype.PoolDemand {
-	bySpec := map[model.Spec]apitype.PoolDemand{}
-	for _, record := range records {
-		if record.failure != nil {
-			continue
-		}
-		demand := bySpec[record.spec]
-		demand.Pool = apitype.Pool{Template: record.template, Size: apitype.Size(record.spec.Shape)}
-		demand.Creates++
-		if !record.warm {
-			demand.Misses++
-		}
-		bySpec[record.spec] = demand
-	}
-	pooled := convert(pools, func(pool *model.Pool) apitype.PoolDemand {
-		demand := bySpec[pool.Spec]
-		demand.Pool = viewPool(pool)
-		return demand
-	})
-	for _, pool := range pools {
-		delete(bySpec, pool.Spec)
-	}
-	unpooled := slices.SortedFunc(maps.Values(bySpec), func(a, b apitype.PoolDemand) int {
-		return cmp.Or(b.Creates-a.Creates, cmp.Compare(a.Template, b.Template), a.MemoryMiB-b.MemoryMiB)
-	})
-	return append(pooled, unpooled[:min(len(unpooled), maxUnpooled)]...)
 }
 
 func sumStates(counts []store.StateCount) map[string]int {

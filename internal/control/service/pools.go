@@ -11,7 +11,9 @@ import (
 )
 
 func viewPool(p *model.Pool) apitype.Pool {
-	view := apitype.Pool{Template: p.Template, Size: apitype.Size(p.Shape), Min: p.Min, Max: p.Max, Ready: p.Ready}
+	view := apitype.Pool{
+		Tenant: p.Tenant, Template: p.Template, Size: apitype.Size(p.Shape), Min: p.Min, Max: p.Max, Ready: p.Ready,
+	}
 	if image, ok := strings.CutPrefix(p.Template, model.ImagePrefix); ok {
 		view.Template = image
 		view.Image = image

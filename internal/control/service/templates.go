@@ -118,6 +118,7 @@ func viewTag(t *store.Tag) apitype.Template {
 	name, tag, _ := strings.Cut(t.Name, ":")
 	return apitype.Template{
 		Name: name, Tag: tag, Tenant: t.Owner, Build: t.ID, Size: apitype.Size(t.Shape), UpdatedAt: t.UpdatedAt.UTC(),
+		Snapshot: t.Kind == model.KindSnapshot,
 	}
 }
 

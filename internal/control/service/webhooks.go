@@ -27,6 +27,7 @@ var webhookEvents = append(lifecycle.EventTypes(),
 func viewWebhook(w *store.Webhook) apitype.Webhook {
 	return apitype.Webhook{
 		ID: w.ID, Tenant: w.Tenant, URL: redact.Text(w.URL), Events: w.Events, CreatedAt: w.CreatedAt.UTC(),
+		Error: w.Error,
 	}
 }
 
@@ -66,7 +67,8 @@ func (s *Service) CreateWebhook(ctx context.Context, c Caller, req apitype.Webho
 	if err := s.checkWebhookURL(req.URL); err != nil {
 		return nil, err
 	}
-	row := store.Webhook{ID: ident.New(), Tenant: c.Tenant, URL: req.URL, Events: webhookEvents, CreatedAt: time.Now()}
+	id := newID(c, req.IdempotencyKey, req)
+	row := store.Webhook{ID: id, Tenant: c.Tenant, URL: req.URL, Events: webhookEvents, CreatedAt: time.Now()}
 	if len(req.Events) > 0 {
 		row.Events = slices.Compact(slices.Sorted(slices.Values(req.Events)))
 	}

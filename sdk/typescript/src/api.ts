@@ -1015,8 +1015,17 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   }
 
   /** Have lifecycle and build events sent to a URL. Least role: admin. */
-  createWebhook(json: types.WebhookRequest = {}, options: CallOptions = {}): Promise<types.Webhook> {
-    return this.#transport.call({ method: "POST", path: "/v1/webhooks", json, signal: options.signal });
+  createWebhook(
+    json: types.WebhookRequest = {},
+    options: CallOptions & { idempotency_key?: string } = {},
+  ): Promise<types.Webhook> {
+    return this.#transport.call({
+      method: "POST",
+      path: "/v1/webhooks",
+      json,
+      headers: { "Idempotency-Key": options.idempotency_key },
+      signal: options.signal,
+    });
   }
 
   /** Delete a webhook and its deliveries. Least role: admin. */

@@ -19,6 +19,8 @@ export interface AuditEntry {
   action: string;
   /** A key's id, system, token or anonymous; for secret.use, the sandbox. */
   actor: string;
+  /** The key's name, if it is of the caller's subtree. */
+  actor_name?: string;
   address: string;
   detail: string;
   id: number;
@@ -473,6 +475,8 @@ export interface Host {
   /** It came with a join token, and has no access to the database. */
   joined?: boolean;
   memory_mib: number;
+  /** It is the API node's own, and has no object store. */
+  no_drain?: boolean;
   revoked?: boolean;
   runtime: string;
   sandboxes: number;
@@ -663,6 +667,8 @@ export interface Pool {
   ready: number;
   /** For an image's pool, the image. */
   template: string;
+  /** Whose template or image it is. Absent for the root. */
+  tenant?: string;
   vcpus?: number;
 }
 
@@ -677,8 +683,14 @@ export interface PoolDemand {
   misses: number;
   /** Across all hosts. */
   ready: number;
+  /** Over a tenth of the creates have missed since the pool was last set. */
+  short?: boolean;
   /** For an image's pool, the image. */
   template: string;
+  /** Whose template or image it is. Absent for the root. */
+  tenant?: string;
+  /** It is a snapshot or a build, which cannot have a pool. */
+  unnamed?: boolean;
   vcpus?: number;
 }
 
@@ -999,6 +1011,8 @@ export interface Template {
   disk_mib?: number;
   memory_mib?: number;
   name: string;
+  /** It names a snapshot, whose id is in build. */
+  snapshot?: boolean;
   tag: string;
   tenant: string;
   /** Absent for a built-in template. */
@@ -1106,6 +1120,8 @@ export interface VolumeRequest {
 
 export interface Webhook {
   created_at: string;
+  /** Why its newest attempt failed, if that did. */
+  error?: string;
   events: Array<string>;
   id: string;
   /** Verifies the signatures. Shown only when it is made. */

@@ -28,6 +28,8 @@ class AuditEntry:
     action: str = ""
     actor: str = ""
     """A key's id, system, token or anonymous; for secret.use, the sandbox."""
+    actor_name: str = ""
+    """The key's name, if it is of the caller's subtree."""
     address: str = ""
     detail: str = ""
     id: int = 0
@@ -511,6 +513,8 @@ class Host:
     joined: bool = False
     """It came with a join token, and has no access to the database."""
     memory_mib: int = 0
+    no_drain: bool = False
+    """It is the API node's own, and has no object store."""
     revoked: bool = False
     runtime: str = ""
     sandboxes: int = 0
@@ -716,6 +720,8 @@ class Pool:
     """Across all hosts."""
     template: str = ""
     """For an image's pool, the image."""
+    tenant: str = ""
+    """Whose template or image it is. Absent for the root."""
     vcpus: int = 0
 
 
@@ -731,8 +737,14 @@ class PoolDemand:
     """Those of the creates that found no warm sandbox."""
     ready: int = 0
     """Across all hosts."""
+    short: bool = False
+    """Over a tenth of the creates have missed since the pool was last set."""
     template: str = ""
     """For an image's pool, the image."""
+    tenant: str = ""
+    """Whose template or image it is. Absent for the root."""
+    unnamed: bool = False
+    """It is a snapshot or a build, which cannot have a pool."""
     vcpus: int = 0
 
 
@@ -1071,6 +1083,8 @@ class Template:
     disk_mib: int = 0
     memory_mib: int = 0
     name: str = ""
+    snapshot: bool = False
+    """It names a snapshot, whose id is in build."""
     tag: str = ""
     tenant: str = ""
     updated_at: datetime | None = None
@@ -1189,6 +1203,8 @@ class VolumeRequest(TypedDict, total=False):
 @dataclass(frozen=True, kw_only=True)
 class Webhook:
     created_at: datetime
+    error: str = ""
+    """Why its newest attempt failed, if that did."""
     events: list[str] = field(default_factory=list)
     id: str = ""
     secret: str = ""

@@ -842,9 +842,16 @@ class AsyncAPI:
         """List webhooks, without their secrets. Least role: admin."""
         return decode(types.WebhookList, await self._transport.call(Request("GET", "/v1/webhooks")))
 
-    async def create_webhook(self, /, **body: Unpack[types.WebhookRequest]) -> types.Webhook:
+    async def create_webhook(
+        self, /, *, idempotency_key: str | None = None, **body: Unpack[types.WebhookRequest]
+    ) -> types.Webhook:
         """Have lifecycle and build events sent to a URL. Least role: admin."""
-        return decode(types.Webhook, await self._transport.call(Request("POST", "/v1/webhooks", json=body)))
+        return decode(
+            types.Webhook,
+            await self._transport.call(
+                Request("POST", "/v1/webhooks", headers={"Idempotency-Key": idempotency_key}, json=body)
+            ),
+        )
 
     async def delete_webhook(self, webhook: str, /) -> None:
         """Delete a webhook and its deliveries. Least role: admin."""

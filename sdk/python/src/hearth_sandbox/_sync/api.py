@@ -819,9 +819,16 @@ class API:
         """List webhooks, without their secrets. Least role: admin."""
         return decode(types.WebhookList, self._transport.call(Request("GET", "/v1/webhooks")))
 
-    def create_webhook(self, /, **body: Unpack[types.WebhookRequest]) -> types.Webhook:
+    def create_webhook(
+        self, /, *, idempotency_key: str | None = None, **body: Unpack[types.WebhookRequest]
+    ) -> types.Webhook:
         """Have lifecycle and build events sent to a URL. Least role: admin."""
-        return decode(types.Webhook, self._transport.call(Request("POST", "/v1/webhooks", json=body)))
+        return decode(
+            types.Webhook,
+            self._transport.call(
+                Request("POST", "/v1/webhooks", headers={"Idempotency-Key": idempotency_key}, json=body)
+            ),
+        )
 
     def delete_webhook(self, webhook: str, /) -> None:
         """Delete a webhook and its deliveries. Least role: admin."""

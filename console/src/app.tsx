@@ -4,7 +4,7 @@ import { Link, Redirect, Route, Switch } from "wouter-preact";
 import { api } from "./api/client";
 import { useData } from "./api/data";
 import { useLiveUpdates } from "./api/live";
-import { identity, session } from "./api/session";
+import { identity, key } from "./api/session";
 import { Admin } from "./screens/admin/admin";
 import { Deliveries } from "./screens/admin/deliveries";
 import { Egress } from "./screens/egress";
@@ -19,7 +19,7 @@ import { Page } from "./ui/page";
 import { Empty, Loaded } from "./ui/states";
 
 export function App(): VNode {
-  return session.value ? <SignedIn /> : <SignIn />;
+  return key ? <SignedIn /> : <SignIn />;
 }
 
 function SignedIn(): VNode {

@@ -2,7 +2,7 @@ import type { ComponentChildren, VNode } from "preact";
 import { useErrorBoundary } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
 import { reachable } from "./api/client";
-import { actAs, identity, session, signOut } from "./api/session";
+import { actAs, actingAs, identity, signOut } from "./api/session";
 import { Dialogs } from "./ui/dialog";
 import { tenantName } from "./ui/format";
 import { Failure } from "./ui/states";
@@ -49,7 +49,6 @@ function Account(): VNode {
 }
 
 function Banners(): VNode {
-  const tenant = session.value?.tenant;
   return (
     <>
       {!reachable.value && (
@@ -57,9 +56,9 @@ function Banners(): VNode {
           Hearth cannot be reached. What you see may be out of date, and the console keeps trying.
         </p>
       )}
-      {tenant && (
+      {actingAs && (
         <p class="banner">
-          You are acting as the tenant {tenant}.
+          You are acting as the tenant {actingAs}.
           <button type="button" onClick={() => actAs("")}>
             Stop
           </button>

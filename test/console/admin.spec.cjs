@@ -33,6 +33,8 @@ test("a key is shown once, is revoked, and is found in the audit log", async ({ 
   await person.signIn("admin/keys");
   await person.submit("Create a key", { Name: `ci ${markup}`, "Lifetime in days": "30" });
   const key = await person.dialog.getByLabel("The new key").inputValue();
+  await person.button("Copy", person.dialog).click();
+  await expect(person.button("Copied", person.dialog)).toBeVisible();
   await person.button("Close", person.dialog).click();
   const { id } = await api("GET", "/whoami", undefined, key);
   await expect(person.row(id)).toContainText(`ci ${markup}`);
@@ -72,17 +74,18 @@ test("a webhook's deliveries are listed and retried", async ({ page, person }) =
   await person.button("Retry").click();
   await expect(page.getByLabel("Messages")).toContainText("It is queued");
   await person.follow("Webhooks");
+  await expect(person.row("203.0.113.11")).toContainText("failing");
   await person.complete("Delete");
   await expect(person.main).toContainText("No webhooks");
 });
 
 test("a host is drained and opened again, once it has an object store", async ({ page, person }) => {
   await person.signIn("admin/hosts");
-  await person.submit("Drain");
-  await expect(person.dialog.getByRole("alert")).toContainText("--object-store");
+  await expect(person.row("gvisor")).toContainText("A drain needs --object-store");
+  await expect(person.button("Drain")).toBeHidden();
   await control("stop");
   await control("start-with-bucket");
-  await person.button("Drain", person.dialog).click();
+  await person.complete("Drain");
   await expect(person.row("gvisor")).toContainText("draining");
   await person.follow("Overview");
   await expect(page.getByLabel("Needs attention")).toContainText("Every host is drained");

@@ -14,6 +14,8 @@ test("the overview follows creates, and names a dry pool", async ({ page, person
   await expect(page.getByLabel("Needs attention")).toContainText(`empty for ${5 - warm} of 5 creates`);
   await expect(page.getByLabel("Latency over time").locator("canvas")).toBeVisible();
   await expect(person.row("base")).toContainText("2 to 2");
+  await api("PUT", "/pools/base", { min: 2 });
+  await expect(person.main).toContainText("Nothing is wrong");
 });
 
 test("sandboxes are created, listed live, and acted on together", async ({ page, person }) => {
@@ -64,6 +66,8 @@ test("10,000 sandboxes are filtered and paged, and a reload keeps the place", as
     await expect(first).toContainText("n=9950");
     await person.filter({ Metadata: "n=17" });
     await expect(person.row("")).toHaveText([/n=17$/]);
+    await person.filter({ Metadata: "batch=clone, n=18" });
+    await expect(person.row("")).toHaveText([/n=18/]);
     await person.filter({ Metadata: "nonsense" });
     await expect(page.getByRole("alert")).toContainText("key=value");
   } finally {
@@ -129,6 +133,7 @@ test("a sandbox shows its activity, and is snapshotted, rolled back, suspended a
   await expect(person.main).toContainText("in 3h");
 
   await person.complete("Snapshot", { Name: "checkpoint" });
+  await expect(person.row("checkpoint")).toContainText("snapshot");
   await run(id, "echo after > state");
   await person.follow("Snapshots");
   await person.complete("Roll back");
@@ -219,7 +224,6 @@ test("a desktop is watched, and then taken over", async ({ page, person }) => {
   expect(await pointer()).toEqual(before);
 
   await person.button("Take control").click();
-  await click(100, 300);
   await click(900, 500);
   await page.keyboard.type("wrong");
   await page.keyboard.press("Control+u");

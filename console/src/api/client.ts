@@ -4,7 +4,7 @@ import { TransportError } from "#sdk/errors";
 import { parseEvents, type ServerEvent } from "#sdk/events";
 import { refusal } from "#sdk/refusal";
 import { type Request, type Sender, target } from "#sdk/request";
-import { session, signOut } from "./session";
+import { actingAs, key as ownKey, signOut } from "./session";
 
 /** Whether the last request got any answer. */
 export const reachable = signal(true);
@@ -40,7 +40,7 @@ class Fetcher implements Sender<Uint8Array<ArrayBuffer>, never> {
     reachable.value = true;
     if (reply.ok) return reply;
     const error = refusal(reply.status, Object.fromEntries(reply.headers), await reply.text());
-    if (reply.status === 401 && this.key === session.value?.key) signOut(error.message);
+    if (reply.status === 401 && this.key === ownKey) signOut(error.message);
     throw error;
   }
 
@@ -82,7 +82,7 @@ export function clientFor(key: string, tenant = ""): Client {
 
 /** Names such as a secret's mean something only within one tenant, so a change to one acts as its owner. */
 export function apiAs(tenant: string): Client {
-  return clientFor(session.value?.key ?? "", tenant);
+  return clientFor(ownKey ?? "", tenant);
 }
 
-export const api: Client = apiAs(session.value?.tenant ?? "");
+export const api: Client = apiAs(actingAs);

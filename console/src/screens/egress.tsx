@@ -6,11 +6,12 @@ import { useData } from "../api/data";
 import { may } from "../api/session";
 import { Action } from "../ui/buttons";
 import { Field } from "../ui/fields";
-import { SandboxLink, sentence, Time } from "../ui/format";
+import { SandboxLink, sentence } from "../ui/format";
 import { Filters, Pager, pageSize, useSearch } from "../ui/listing";
 import { Page } from "../ui/page";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/table";
+import { Time } from "../ui/time";
 
 /** A refusal stays in the list after its host is allowed, so this page remembers what it has allowed. */
 const allowed = signal<string[]>([]);
@@ -56,7 +57,7 @@ export function Refusals({ sandbox }: { sandbox?: string }): VNode {
               may("user") && { title: "Actions", kind: "actions", cell: (each) => <Allow refusal={each} /> },
             ]}
           />
-          <Pager next={next} />
+          <Pager next={next} rows={refusals} />
         </>
       )}
     </Loaded>

@@ -6,13 +6,13 @@ import { useData } from "../api/data";
 import { may } from "../api/session";
 import { Opener } from "../ui/buttons";
 import { Chart } from "../ui/chart";
-import { count, duration, none, size } from "../ui/format";
+import { count, duration, none, size, Tenant } from "../ui/format";
 import { Card, Page } from "../ui/page";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/table";
 import { CreateDialog } from "./create";
 import { Problems } from "./problems";
-import { PoolDialog } from "./templates/pools";
+import { SizeButton } from "./templates/pools";
 
 function Figure({ label, value, note }: { label: string; value: string; note: VNode | string }): VNode {
   return (
@@ -84,6 +84,7 @@ function Demand({ pools }: { pools: types.PoolDemand[] }): VNode {
       empty={<Empty title="No pools">An operator can add one under Templates, so that creates start warm.</Empty>}
       columns={[
         { title: "Template", kind: "wide", cell: (pool) => pool.template },
+        { title: "Tenant", cell: (pool) => <Tenant path={pool.tenant} /> },
         { title: "Size", cell: size },
         { title: "Each host keeps", cell: (pool) => (pool.max ? `${pool.min} to ${pool.max}` : "no pool") },
         { title: "Ready", kind: "number", cell: (pool) => count(pool.ready) },
@@ -92,7 +93,7 @@ function Demand({ pools }: { pools: types.PoolDemand[] }): VNode {
         may("operator") && {
           title: "Actions",
           kind: "actions",
-          cell: (pool) => <Opener label="Size" dialog={<PoolDialog pool={pool} />} />,
+          cell: (pool) => !pool.unnamed && <SizeButton pool={pool} />,
         },
       ]}
     />

@@ -4,11 +4,12 @@ import type * as types from "#sdk/types";
 import { api } from "../api/client";
 import { useData } from "../api/data";
 import { may } from "../api/session";
-import { count, plural, sentence, staleImage, tenantName } from "../ui/format";
+import { count, plural, sentence, tenantName } from "../ui/format";
 import { Card } from "../ui/page";
+import { staleImage } from "../ui/time";
 
-/** A pool that misses fewer creates than this share is doing its job. */
-const toleratedMisses = 0.1;
+/** An automatic pool needs a few creates to grow. */
+const leastCreates = 3;
 const recentMs = 15 * 60_000;
 
 interface Problem {
@@ -31,12 +32,15 @@ function ofCreates({ failures, sandboxes }: types.Overview): Problem[] {
 }
 
 function ofPools(pools: types.PoolDemand[]): Problem[] {
-  const dry = pools.filter((pool) => pool.max > 0 && pool.misses > toleratedMisses * pool.creates);
-  return dry.map(({ template, misses, creates }) => ({
-    text: `The pool of ${template} was empty for ${count(misses)} of ${plural(creates, "create")}`,
-    href: "/templates/pools",
-    link: "Pools",
-  }));
+  const short = pools.filter((pool) => pool.short && !pool.unnamed && (pool.max > 0 || pool.creates >= leastCreates));
+  return short.map(({ template, tenant, max, misses, creates }) => {
+    const subject = tenant ? `${template} in ${tenant}` : template;
+    const share = `${count(misses)} of ${plural(creates, "create")}`;
+    const text = max
+      ? `The pool of ${subject} was empty for ${share}`
+      : `There is no pool of ${subject}, so ${share} waited`;
+    return { text, href: "/templates/pools", link: "Pools" };
+  });
 }
 
 function ofImages(stale: types.StaleImage[]): Problem[] {

@@ -8,12 +8,13 @@ import { useData } from "../api/data";
 import { may } from "../api/session";
 import { Action, Destructive, Opener } from "../ui/buttons";
 import { Field, Select } from "../ui/fields";
-import { Chips, count, none, pairs, plural, SandboxLink, Status, size, Time, tenantName } from "../ui/format";
+import { Chips, count, none, pairs, plural, SandboxLink, Status, size, Tenant } from "../ui/format";
 import { Filters, Pager, pageSize, useSearch } from "../ui/listing";
 import { Page } from "../ui/page";
 import { Empty, Loaded } from "../ui/states";
 import { type Column, Table } from "../ui/table";
-import { parsePairs } from "../ui/values";
+import { Expiry, Time } from "../ui/time";
+import { parseFilter } from "../ui/values";
 import { CreateDialog, useTemplateNames } from "./create";
 
 const states = ["", "running", "paused", "suspended", "lost"];
@@ -60,18 +61,14 @@ function BulkActions({ ids }: { ids: string[] }): VNode {
   );
 }
 
-export function expiry(sandbox: types.Sandbox): string | undefined {
-  return ["running", "paused"].includes(sandbox.state) ? sandbox.expires_at : undefined;
-}
-
 const columns: Column<types.Sandbox>[] = [
   { title: "Sandbox", cell: (each) => <SandboxLink id={each.id} /> },
   { title: "State", cell: (each) => <Status value={each.state} /> },
   { title: "Template", cell: (each) => <span class="clipped">{each.image || each.template || none}</span> },
-  { title: "Tenant", cell: (each) => <span class="clipped">{tenantName(each.tenant)}</span> },
+  { title: "Tenant", cell: (each) => <Tenant path={each.tenant} /> },
   { title: "Size", cell: size },
   { title: "Created", cell: (each) => <Time value={each.created_at} /> },
-  { title: "Expires", cell: (each) => <Time value={expiry(each)} /> },
+  { title: "Expires", cell: (each) => <Expiry sandbox={each} /> },
   { title: "Metadata", kind: "wide", cell: (each) => <Chips values={pairs(each.metadata)} /> },
 ];
 
@@ -124,7 +121,7 @@ export function Sandboxes(): VNode {
   const { state, template, metadata, cursor } = useSearch();
   const templates = useTemplateNames();
   const query = useData(["sandboxes", { state, template, metadata, cursor }], async (signal) => {
-    const wanted = parsePairs(metadata ? [metadata] : []);
+    const wanted = parseFilter(metadata);
     return api.listSandboxes({ state, template, metadata: wanted, cursor, limit: pageSize, signal });
   });
   return (
@@ -135,13 +132,13 @@ export function Sandboxes(): VNode {
       <Filters>
         <Select label="State" name="state" options={states} initial={state} />
         <Field label="Template" name="template" initial={template} suggestions={templates} />
-        <Field label="Metadata" name="metadata" initial={metadata} placeholder="key=value" />
+        <Field label="Metadata" name="metadata" initial={metadata} placeholder="key=value, other=value" />
       </Filters>
       <Loaded query={query}>
         {({ sandboxes, next }) => (
           <>
             <SandboxTable sandboxes={sandboxes} />
-            <Pager next={next} />
+            <Pager next={next} rows={sandboxes} />
           </>
         )}
       </Loaded>

@@ -42,7 +42,7 @@ export function SignIn(): VNode {
           </p>
         )}
         <Field label="API key" name="key" type="password" required />
-        <Checkbox label="Keep the key after this tab is closed" name="remember" />
+        <Checkbox label="Keep the key after the console is closed" name="remember" />
         <button type="submit" class="primary">
           Sign in
         </button>

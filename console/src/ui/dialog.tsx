@@ -1,8 +1,11 @@
 import { signal } from "@preact/signals";
 import { type ComponentChildren, Fragment, type VNode } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLocation, useSearch } from "wouter-preact";
+import { isTransient } from "#sdk/request";
 import { change } from "../api/data";
-import { Field } from "./fields";
+import { randomID } from "../api/session";
+import { Field, inOwnWords } from "./fields";
 import { sentence } from "./format";
 import { notify } from "./toast";
 import { Values } from "./values";
@@ -15,6 +18,12 @@ export function show(dialog: VNode): void {
 }
 
 export function Dialogs(): VNode {
+  // A dialog belongs to the view that opened it, and must not act once another is shown.
+  const [path] = useLocation();
+  const search = useSearch();
+  useLayoutEffect(() => {
+    shown.value = undefined;
+  }, [path, search]);
   return <Fragment key={shown.value?.key}>{shown.value?.dialog}</Fragment>;
 }
 
@@ -33,6 +42,7 @@ interface DialogProps {
 export function Dialog({ title, action, danger, submit, done, children }: DialogProps): VNode {
   const element = useRef<HTMLDialogElement>(null);
   const titleID = useId();
+  const attempt = useRef<{ typed: string; id: string } | undefined>(undefined);
   const [own] = useState(shown.peek());
   const [busy, setBusy] = useState(false);
   const [failure, setFailure] = useState("");
@@ -42,12 +52,16 @@ export function Dialog({ title, action, danger, submit, done, children }: Dialog
     if (busy || !submit) return;
     setBusy(true);
     setFailure("");
+    const typed = JSON.stringify([...new FormData(form)]);
+    if (typed !== attempt.current?.typed) attempt.current = { typed, id: randomID() };
+    const values = new Values(form, attempt.current.id);
     try {
-      await change(() => submit(new Values(form)));
+      await change(() => submit(values));
       if (done) notify(done);
       element.current?.close();
     } catch (error) {
-      const message = sentence((error as Error).message);
+      if (!isTransient(error)) attempt.current = undefined; // it has made nothing, and the cause may be mended
+      const message = sentence(inOwnWords((error as Error).message, form));
       setFailure(message);
       if (!element.current?.open) notify(message, "bad");
     }
@@ -88,11 +102,28 @@ export function Dialog({ title, action, danger, submit, done, children }: Dialog
   );
 }
 
+/** Copies the text of its form's field. The newer interface for that needs HTTPS. */
+export function CopyButton(): VNode {
+  const [copied, setCopied] = useState(false);
+  function copy(form: HTMLFormElement | null): void {
+    form?.querySelector("input")?.select();
+    setCopied(document.execCommand("copy"));
+  }
+  return (
+    <p>
+      <button type="button" onClick={(event) => copy(event.currentTarget.form)}>
+        {copied ? "Copied" : "Copy"}
+      </button>
+    </p>
+  );
+}
+
 /** Shows a key or a secret that the API gives out only once. */
 export function showOnce(label: string, value: string): void {
   show(
     <Dialog title="Copy this now">
       <Field label={label} name="value" initial={value} hint="It will not be shown again." readOnly />
+      <CopyButton />
     </Dialog>,
   );
 }

@@ -1,5 +1,6 @@
 import type { ComponentChildren, InputHTMLAttributes, VNode } from "preact";
 import { useId } from "preact/hooks";
+import { count } from "./format";
 
 interface Labelled {
   label: string;
@@ -26,9 +27,26 @@ type FieldProps = Labelled &
   Pick<InputHTMLAttributes, "type" | "required" | "placeholder" | "min" | "max" | "step" | "readOnly"> & {
     initial?: string | number | null;
     suggestions?: string[];
+    /** What the API's errors call the field. */
+    api?: string;
+    /** How many of the API's units make one of the field's. */
+    scale?: number;
   };
 
-export function Field({ label, hint, initial, suggestions, ...input }: FieldProps): VNode {
+/** Rewrites an error about one of a form's fields with the field's label, and in its unit. */
+export function inOwnWords(message: string, form: HTMLFormElement): string {
+  for (const input of form.querySelectorAll<HTMLInputElement>("input[data-api]")) {
+    const name = new RegExp(`\\b(?:limits\\.)?(?:${input.dataset.api})\\b`);
+    const found = name.exec(message);
+    if (!found) continue;
+    const rest = message.slice(found.index + found[0].length);
+    const scaled = rest.replace(/\b\d+(\.\d+)?\b/g, (number) => count(Number(number) / Number(input.dataset.scale), 2));
+    return `${message.slice(0, found.index)}"${input.labels?.[0].textContent}"${scaled}`;
+  }
+  return message;
+}
+
+export function Field({ label, hint, initial, suggestions, api, scale = 1, ...input }: FieldProps): VNode {
   const id = useId();
   const text = String(initial ?? "");
   return (
@@ -36,6 +54,8 @@ export function Field({ label, hint, initial, suggestions, ...input }: FieldProp
       <input
         {...(input as InputHTMLAttributes)}
         key={text}
+        data-api={api}
+        data-scale={scale}
         id={id}
         defaultValue={text}
         list={suggestions && `${id}-list`}
@@ -55,11 +75,24 @@ export function Field({ label, hint, initial, suggestions, ...input }: FieldProp
   );
 }
 
-export function TextArea({ label, name, hint, rows = 2 }: Labelled & { rows?: number }): VNode {
+export function TextArea({
+  label,
+  name,
+  hint,
+  rows = 2,
+  initial,
+}: Labelled & { rows?: number; initial?: string }): VNode {
   const id = useId();
   return (
     <Label id={id} label={label} hint={hint}>
-      <textarea id={id} name={name} rows={rows} aria-describedby={hint && `${id}-hint`} spellcheck={false} />
+      <textarea
+        id={id}
+        name={name}
+        rows={rows}
+        defaultValue={initial}
+        aria-describedby={hint && `${id}-hint`}
+        spellcheck={false}
+      />
     </Label>
   );
 }

@@ -22,7 +22,9 @@ export function bytes(value: number): string {
 export function duration(ms: number): string {
   if (ms < 1000) return `${count(ms, ms < 100 ? 1 : 0)} ms`;
   if (ms < 120_000) return `${count(ms / 1000, 1)} s`;
-  return `${count(ms / 60_000)} min`;
+  if (ms < 7_200_000) return `${count(ms / 60_000)} min`;
+  if (ms < 172_800_000) return `${count(ms / 3_600_000, 1)} h`;
+  return `${count(ms / 86_400_000, 1)} days`;
 }
 
 export function size(shape: { vcpus?: number; memory_mib?: number }): string {
@@ -39,50 +41,23 @@ export function sentence(message: string): string {
   return message.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
 }
 
-const relative = new Intl.RelativeTimeFormat("en", { style: "narrow" });
-
-function fromNow(time: Date): string {
-  const seconds = (time.getTime() - Date.now()) / 1000;
-  const distance = Math.abs(seconds);
-  if (distance < 60) return seconds < 5 ? "just now" : "in under 1m";
-  if (distance < 3600) return relative.format(Math.round(seconds / 60), "minute");
-  if (distance < 2 * 86_400) return relative.format(Math.round(seconds / 3600), "hour");
-  return relative.format(Math.round(seconds / 86_400), "day");
-}
-
-const clock = new Intl.DateTimeFormat("en", {
-  month: "short",
-  day: "numeric",
-  hour: "2-digit",
-  minute: "2-digit",
-  second: "2-digit",
-  hourCycle: "h23",
-});
-
-export function staleImage(image: string, { since, error }: { since: string; error: string }): string {
-  return `The image ${image} may be out of date. Its lookup has failed since ${clock.format(new Date(since))}: ${error}`;
-}
-
-/** A log gives exact times, and a list of things gives their age. */
-export function Time({ value, exact }: { value?: string | null; exact?: boolean }): VNode {
-  if (!value) return <span>{none}</span>;
-  const time = new Date(value);
-  return (
-    <time dateTime={value} title={time.toString()}>
-      {exact ? clock.format(time) : fromNow(time)}
-    </time>
-  );
-}
-
 const tones: Record<string, string[]> = {
   good: ["running", "ready", "delivered", "ok", "allowed", "open"],
   busy: ["paused", "building", "waiting", "pending", "draining", "closed"],
-  bad: ["lost", "failed", "denied", "refused", "down", "revoked", "expired"],
+  bad: ["lost", "failed", "failing", "denied", "refused", "down", "revoked", "expired"],
 };
 
 export function Status({ value }: { value: string }): VNode {
   const tone = Object.keys(tones).find((each) => tones[each].includes(value)) ?? "";
   return <span class={`status ${tone}`}>{value}</span>;
+}
+
+export function Tenant({ path }: { path?: string }): VNode {
+  return (
+    <span class="clipped" title={path}>
+      {tenantName(path ?? "")}
+    </span>
+  );
 }
 
 export function Chips({ values }: { values: string[] }): VNode {

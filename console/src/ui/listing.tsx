@@ -1,5 +1,6 @@
 // A listing's filters and its place are in the URL, so that they survive a reload and can be shared.
 import type { ComponentChildren, VNode } from "preact";
+import { useEffect } from "preact/hooks";
 import { useSearchParams } from "wouter-preact";
 
 export const pageSize = 50;
@@ -36,17 +37,21 @@ export function Filters({ children }: { children: ComponentChildren }): VNode {
   );
 }
 
-/** A cursor leads only forwards, so the way back is kept in the browser's history entry. */
-export function Pager({ next }: { next?: string }): VNode | null {
+/** A cursor leads only forwards, so the way back is kept in the browser's history entry. An emptied page is left. */
+export function Pager({ next, rows }: { next?: string; rows: unknown[] }): VNode | null {
   const [search, setSearch] = useSearchParams();
   const cursor = search.get("cursor") ?? "";
   const earlier: string[] = history.state?.earlier ?? [];
+  const isEmptied = Boolean(cursor) && rows.length === 0;
+  useEffect(() => {
+    if (isEmptied) go(earlier.at(-1), earlier.slice(0, -1), true);
+  }, [isEmptied, cursor]);
   if (!cursor && !next) return null;
-  function go(to: string | undefined, trail: string[]): void {
+  function go(to: string | undefined, trail: string[], replace = false): void {
     const changed = new URLSearchParams(search);
     changed.delete("cursor");
     if (to) changed.set("cursor", to);
-    setSearch(changed, { state: { earlier: trail } });
+    setSearch(changed, { state: { earlier: trail }, replace });
     scrollTo(0, 0);
   }
   return (

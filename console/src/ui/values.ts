@@ -10,11 +10,20 @@ export function parsePairs(entries: string[]): Record<string, string> {
   return Object.fromEntries(pairs);
 }
 
+/** Reads pairs on one line. A comma or a space ends a value only where another `key=` follows. */
+export function parseFilter(line = ""): Record<string, string> {
+  return parsePairs(line.split(/[\s,]+(?=[^\s,=]+=)/).filter(Boolean));
+}
+
 /** What was typed into a form. An empty field is undefined, so that the API's default applies. */
 export class Values {
   private readonly data: FormData;
 
-  constructor(form: HTMLFormElement) {
+  /** The key stays the same while the same values are sent again. */
+  constructor(
+    form: HTMLFormElement,
+    readonly idempotency_key?: string,
+  ) {
     this.data = new FormData(form);
   }
 

@@ -2,11 +2,12 @@ import type { VNode } from "preact";
 import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { Action } from "../../ui/buttons";
-import { BuildLink, SandboxLink, Status, Time } from "../../ui/format";
+import { BuildLink, SandboxLink, Status } from "../../ui/format";
 import { Pager, pageSize, useSearch } from "../../ui/listing";
 import { Page } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 
 const parent = { href: "/admin/webhooks", title: "Webhooks" };
 
@@ -44,7 +45,7 @@ export function Deliveries({ webhook }: { webhook: string }): VNode {
                 },
               ]}
             />
-            <Pager next={next} />
+            <Pager next={next} rows={deliveries} />
           </>
         )}
       </Loaded>

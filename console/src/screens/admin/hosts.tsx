@@ -26,6 +26,8 @@ function HostActions({ host }: { host: types.Host }): VNode | null {
   const { id, revoked, draining } = host;
   if (revoked) return null;
   if (draining) return <Action label="Open again" run={() => api.undrainHost(id)} done="The host is open." />;
+  if (host.no_drain) return <span class="muted">A drain needs --object-store</span>;
+  if (!host.alive) return null;
   return (
     <Destructive label="Drain" question={`Drain the host ${id}?`} run={() => drain(id)}>
       It takes no new sandboxes, and its own are suspended and moved to other hosts, which cuts their connections.

@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import { useState } from "preact/hooks";
 import type * as types from "#sdk/types";
 import { api } from "../../api/client";
 import { useData } from "../../api/data";
@@ -6,22 +7,29 @@ import { identity } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog, showOnce } from "../../ui/dialog";
 import { Field, Row, Select } from "../../ui/fields";
-import { none, Status, Time, tenantName } from "../../ui/format";
+import { duration, none, Status, sentence, Tenant, tenantName } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { msUntil, Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 const dayMs = 86_400_000;
 
 function KeyDialog(): VNode {
+  const [opened] = useState(Date.now()); // so that a second try asks for the same
+  const ownEnd = identity.value?.expires_at;
+  const limit =
+    ownEnd && `your own key ends in ${duration(Date.parse(ownEnd) - opened)}, and no key can outlast its maker`;
   async function create(values: Values): Promise<void> {
     const lifeMs = values.number("days", dayMs);
+    if (limit && lifeMs && opened + lifeMs > Date.parse(ownEnd))
+      throw new Error(`${limit}; ask for less, or for nothing`);
     const { key = "" } = await api.createKey({
       name: values.text("name"),
       role: values.text("role"),
       tenant: values.optional("tenant"),
-      expires_at: lifeMs === undefined ? undefined : new Date(Date.now() + lifeMs).toISOString(),
+      expires_at: lifeMs === undefined ? undefined : new Date(opened + lifeMs).toISOString(),
     });
     showOnce("The new key", key);
   }
@@ -31,14 +39,15 @@ function KeyDialog(): VNode {
       <Row>
         <Select label="Role" name="role" options={["user", "viewer", "admin"]} />
         <Field label="Tenant" name="tenant" placeholder={tenantName(identity.value?.tenant ?? "")} />
-        <Field label="Lifetime in days" name="days" type="number" min={1} placeholder="no end" />
+        <Field label="Lifetime in days" name="days" type="number" min={1} placeholder={limit ? "as yours" : "no end"} />
       </Row>
+      {limit && <p class="muted">{sentence(limit)}</p>}
     </Dialog>
   );
 }
 
 function Expiry({ time }: { time?: string | null }): VNode {
-  return time && Date.parse(time) < Date.now() ? <Status value="expired" /> : <Time value={time} />;
+  return time && msUntil(time) < 0 ? <Status value="expired" /> : <Time value={time} />;
 }
 
 function Revoke({ apiKey }: { apiKey: types.Key }): VNode {
@@ -67,7 +76,7 @@ export function Keys(): VNode {
               { title: "Name", kind: "wide", cell: (key) => <strong>{key.name || none}</strong> },
               { title: "Id", cell: (key) => <span class="id">{key.id}</span> },
               { title: "Role", cell: (key) => key.role },
-              { title: "Tenant", cell: (key) => tenantName(key.tenant) },
+              { title: "Tenant", cell: (key) => <Tenant path={key.tenant} /> },
               { title: "Created", cell: (key) => <Time value={key.created_at} /> },
               { title: "Expires", cell: (key) => <Expiry time={key.expires_at} /> },
               { title: "Actions", kind: "actions", cell: (key) => <Revoke apiKey={key} /> },

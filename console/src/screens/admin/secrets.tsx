@@ -6,10 +6,11 @@ import { may, mayChange } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { Chips, Time, tenantName } from "../../ui/format";
+import { Chips, Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 function SecretDialog({ secret }: { secret?: types.Secret }): VNode {
@@ -75,7 +76,7 @@ export function Secrets(): VNode {
                 kind: "wide",
                 cell: ({ hosts }) => (hosts.length > 0 ? <Chips values={hosts} /> : "any host"),
               },
-              { title: "Tenant", cell: (secret) => tenantName(secret.tenant) },
+              { title: "Tenant", cell: (secret) => <Tenant path={secret.tenant} /> },
               { title: "Version", kind: "number", cell: (secret) => secret.version },
               { title: "Changed", cell: (secret) => <Time value={secret.updated_at} /> },
               may("admin") && {

@@ -7,7 +7,7 @@ import { actAs, identity, may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Checkbox, Field, Row } from "../../ui/fields";
-import { bytes, count, mebibyte, tenantName } from "../../ui/format";
+import { bytes, count, duration, mebibyte, none, tenantName } from "../../ui/format";
 import { Pager, pageSize, useSearch } from "../../ui/listing";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
@@ -57,6 +57,7 @@ function TenantDialog({ tenant }: { tenant?: types.Tenant }): VNode {
             key={name}
             label={limitLabels[name]}
             name={name}
+            api={name}
             type="number"
             min={0}
             step="any"
@@ -83,12 +84,22 @@ function limitColumn(title: string, name: keyof types.Use, format: (n: number) =
   return { title, kind: "number", cell };
 }
 
+function otherLimits({ limits }: types.Tenant): string {
+  const { creates_per_second: rate, lifetime_seconds: life } = limits;
+  const texts = [
+    typeof rate === "number" && `${count(rate, 3)} creates a second`,
+    life && `a lifetime of ${duration(1000 * life)}`,
+  ];
+  return texts.filter(Boolean).join(", ") || none;
+}
+
 const mebibytes = (value: number): string => bytes(value * mebibyte);
 const limitColumns = [
   limitColumn("Sandboxes", "sandboxes", count),
   limitColumn("vCPUs", "vcpus", count),
   limitColumn("Memory", "memory_mib", mebibytes),
   limitColumn("Storage", "storage_mib", mebibytes),
+  { title: "Other limits", kind: "wide", cell: otherLimits } satisfies Column<types.Tenant>,
 ];
 
 function TenantActions({ tenant }: { tenant: types.Tenant }): VNode {
@@ -132,7 +143,7 @@ export function Tenants(): VNode {
                 { title: "Actions", kind: "actions", cell: (each) => <TenantActions tenant={each} /> },
               ]}
             />
-            <Pager next={next} />
+            <Pager next={next} rows={tenants} />
           </>
         )}
       </Loaded>

@@ -6,17 +6,21 @@ import { useData } from "../../api/data";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog, showOnce } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { Chips, plural, Time, tenantName } from "../../ui/format";
+import { Chips, plural, Status, Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 const maxChips = 4;
 
 function WebhookDialog(): VNode {
   async function create(values: Values): Promise<void> {
-    const { secret = "" } = await api.createWebhook({ url: values.text("url"), events: values.words("events") });
+    const { secret = "" } = await api.createWebhook(
+      { url: values.text("url"), events: values.words("events") },
+      { idempotency_key: values.idempotency_key },
+    );
     showOnce("The signing secret", secret);
   }
   return (
@@ -32,10 +36,22 @@ function Events({ events }: { events: string[] }): VNode {
   return <span title={events.join(", ")}>{plural(events.length, "event")}</span>;
 }
 
+function State({ error }: { error?: string }): VNode {
+  return (
+    <span>
+      <Status value={error ? "failing" : "ok"} /> {error}
+    </span>
+  );
+}
+
 function DeleteWebhook({ webhook }: { webhook: types.Webhook }): VNode {
   return (
-    <Destructive label="Delete" question="Delete this webhook?" run={() => api.deleteWebhook(webhook.id)}>
-      Nothing more is sent to {webhook.url}, and its deliveries are forgotten.
+    <Destructive
+      label="Delete"
+      question={`Delete the webhook for ${webhook.url}?`}
+      run={() => api.deleteWebhook(webhook.id)}
+    >
+      Nothing more is sent there, and its deliveries are forgotten.
     </Destructive>
   );
 }
@@ -59,8 +75,9 @@ export function Webhooks(): VNode {
                 kind: "wide",
                 cell: (each) => <Link href={`/admin/webhooks/${each.id}`}>{each.url}</Link>,
               },
+              { title: "State", kind: "wide", cell: (each) => <State error={each.error} /> },
               { title: "Events", kind: "wide", cell: (each) => <Events events={each.events} /> },
-              { title: "Tenant", cell: (each) => tenantName(each.tenant) },
+              { title: "Tenant", cell: (each) => <Tenant path={each.tenant} /> },
               { title: "Created", cell: (each) => <Time value={each.created_at} /> },
               { title: "Actions", kind: "actions", cell: (each) => <DeleteWebhook webhook={each} /> },
             ]}

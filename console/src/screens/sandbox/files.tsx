@@ -1,16 +1,17 @@
 import type { VNode } from "preact";
 import { useRef } from "preact/hooks";
-import { Link } from "wouter-preact";
+import { Link, useLocation } from "wouter-preact";
 import type * as types from "#sdk/types";
 import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { Action, Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
-import { bytes, count, Time } from "../../ui/format";
+import { bytes, count } from "../../ui/format";
 import { useSearch } from "../../ui/listing";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import { baseName, download, upload } from "./transfer";
 
 const maxShown = 1000;
@@ -24,6 +25,11 @@ async function readFolder(id: string, path: string, signal: AbortSignal): Promis
   const [own, { files }] = await Promise.all([api.statFile(id, { path, signal }), api.listFiles(id, { path, signal })]);
   const isFolder = (file: types.File): number => Number(file.type === "directory");
   return { path: own.path, files: files.sort((a, b) => isFolder(b) - isFolder(a)) };
+}
+
+/** JSON cannot carry such a name, so the path that has arrived names no file, or another one. */
+function hasLostBytes(file: types.File): boolean {
+  return file.path.includes("\ufffd");
 }
 
 function FolderLink({ id, path, text }: { id: string; path: string; text: string }): VNode {
@@ -54,19 +60,33 @@ function UploadDialog({ id, folder }: { id: string; folder: string }): VNode {
   );
 }
 
-function Name({ id, file }: { id: string; file: types.File }): VNode {
-  const name = baseName(file.path);
-  if (file.type === "directory") return <FolderLink id={id} path={file.path} text={`${name}/`} />;
+/** A listing does not say what a link leads to, so that is found out when it is opened. */
+function SymbolicLink({ id, file }: { id: string; file: types.File }): VNode {
+  const [, navigate] = useLocation();
+  async function open(): Promise<void> {
+    await api.listFiles(id, { path: file.path });
+    navigate(`/sandboxes/${id}/files?${new URLSearchParams({ path: file.path })}`);
+  }
   return (
     <span>
-      <bdi>{name}</bdi>
-      {file.target && <span class="muted"> → {file.target}</span>}
+      <bdi>{baseName(file.path)}</bdi>
+      <span class="muted"> → {file.target}</span>
+      <Action label="Open as a folder" run={open} />
     </span>
   );
 }
 
+function Name({ id, file }: { id: string; file: types.File }): VNode {
+  const name = baseName(file.path);
+  if (hasLostBytes(file)) return <bdi>{name}</bdi>;
+  if (file.type === "directory") return <FolderLink id={id} path={file.path} text={`${name}/`} />;
+  if (file.target) return <SymbolicLink id={id} file={file} />;
+  return <bdi>{name}</bdi>;
+}
+
 function FileActions({ id, file }: { id: string; file: types.File }): VNode {
   const { path, type } = file;
+  if (hasLostBytes(file)) return <span class="muted">Its name is not UTF-8, so use the terminal</span>;
   return (
     <>
       {type !== "directory" && <Action label="Download" run={() => download(id, path)} />}
@@ -86,7 +106,7 @@ function Listing({ id, folder }: { id: string; folder: Folder }): VNode {
       </Toolbar>
       <Table
         rows={files.slice(0, maxShown)}
-        rowKey={(file) => file.path}
+        rowKey={(file, index) => (hasLostBytes(file) ? index : file.path)}
         empty={<Empty title="This folder is empty">Upload a file, or go up with the path above.</Empty>}
         columns={[
           { title: "Name", kind: "wide", cell: (file) => <Name id={id} file={file} /> },

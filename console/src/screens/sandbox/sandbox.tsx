@@ -4,11 +4,11 @@ import type * as types from "#sdk/types";
 import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { may } from "../../api/session";
-import { Chips, duration, pairs, Status, size, Time, tenantName } from "../../ui/format";
+import { Chips, duration, pairs, Status, size, tenantName } from "../../ui/format";
 import { Facts, Page, Tabs } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
+import { Expiry, expires, expiresSoon, Time } from "../../ui/time";
 import { Refusals } from "../egress";
-import { expiry } from "../sandboxes";
 import { Snapshots } from "../templates/snapshots";
 import { Actions } from "./actions";
 import { Desktop } from "./desktop";
@@ -43,6 +43,16 @@ function Policy({ network }: { network?: types.Network | null }): VNode {
   return <Facts facts={facts} />;
 }
 
+function ExpiryWarning({ sandbox }: { sandbox: types.Sandbox }): VNode | null {
+  if (!expiresSoon(sandbox)) return null;
+  const end = sandbox.on_timeout === "suspend" ? "suspended" : "deleted, with its files";
+  return (
+    <p class="banner" role="status">
+      This sandbox is about to be {end}. {sandbox.soft_timeout ? "Using or extending" : "Extending"} it postpones that.
+    </p>
+  );
+}
+
 function Details({ sandbox }: { sandbox: types.Sandbox }): VNode {
   const { id, metadata } = sandbox;
   const facts = {
@@ -54,8 +64,8 @@ function Details({ sandbox }: { sandbox: types.Sandbox }): VNode {
     Runtime: sandbox.runtime,
     Start: sandbox.source,
     Created: <Time value={sandbox.created_at} />,
-    [sandbox.on_timeout === "suspend" ? "Suspends" : "Expires"]: expiry(sandbox) && <Time value={expiry(sandbox)} />,
-    Timeout: sandbox.soft_timeout && expiry(sandbox) && "Postponed while it is in use",
+    [sandbox.on_timeout === "suspend" ? "Suspends" : "Expires"]: expires(sandbox) && <Expiry sandbox={sandbox} />,
+    Timeout: sandbox.soft_timeout && expires(sandbox) && "Postponed while it is in use",
     "Deleted if suspended for": !!sandbox.keep_suspended_seconds && duration(1000 * sandbox.keep_suspended_seconds),
     Metadata: pairs(metadata).length > 0 && <Chips values={pairs(metadata)} />,
   };
@@ -74,6 +84,7 @@ function Details({ sandbox }: { sandbox: types.Sandbox }): VNode {
   const whileRunning = (view: VNode): VNode => <WhileRunning sandbox={sandbox}>{view}</WhileRunning>;
   return (
     <>
+      <ExpiryWarning sandbox={sandbox} />
       <Facts facts={facts} />
       <Tabs
         base={`/sandboxes/${id}`}

@@ -3,9 +3,10 @@ import { useState } from "preact/hooks";
 import type * as types from "#sdk/types";
 import { api } from "../../api/client";
 import { cache, useData } from "../../api/data";
-import { duration, Status, Time } from "../../ui/format";
+import { duration, Status } from "../../ui/format";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 
 const maxEntries = 5000;
 const shownAtFirst = 100;
@@ -33,6 +34,16 @@ function newestFirst(entries: types.HistoryEntry[]): types.HistoryEntry[] {
   });
 }
 
+function withSnapshots(entries: types.HistoryEntry[], snapshots: types.Snapshot[]): types.HistoryEntry[] {
+  const merged = [...entries];
+  for (const { id, names, created_at: time } of snapshots) {
+    const place = merged.findIndex((entry) => Date.parse(entry.time) < Date.parse(time));
+    const entry = { time, kind: "snapshot", event: id, detail: names.join(", ") };
+    merged.splice(place < 0 ? merged.length : place, 0, entry);
+  }
+  return merged;
+}
+
 function subject(entry: types.HistoryEntry): ComponentChildren {
   if (entry.kind === "command")
     return entry.command ? <code>{entry.command}</code> : <span class="muted">Not shown</span>;
@@ -56,7 +67,8 @@ function detail({ kind, rule, detail, user, duration_ms }: types.HistoryEntry): 
 export function Timeline({ id }: { id: string }): VNode {
   const query = useData(["history", id], (signal) => catchUp(id, signal), 2000);
   const [limit, setLimit] = useState(shownAtFirst);
-  const entries = newestFirst(query.data?.entries ?? []);
+  const saved = useData(["snapshots", id, "all"], (signal) => api.listSnapshots({ sandbox: id, limit: 1000, signal }));
+  const entries = withSnapshots(newestFirst(query.data?.entries ?? []), saved.data?.snapshots ?? []);
   return (
     <>
       <h2>Timeline</h2>

@@ -7,9 +7,10 @@ import { cache, useData } from "../../api/data";
 import { Follower, useFollower } from "../../api/live";
 import { may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
-import { bytes, Chips, Status, sentence, size, Time, tenantName } from "../../ui/format";
+import { bytes, Chips, Status, sentence, size, tenantName } from "../../ui/format";
 import { Facts, Page } from "../../ui/page";
 import { Loaded } from "../../ui/states";
+import { Time } from "../../ui/time";
 import { TagDialog } from "./tags";
 
 const parent = { href: "/templates/builds", title: "Builds" };

@@ -4,10 +4,11 @@ import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { Dialog } from "../../ui/dialog";
 import { Field, Row, Select, TextArea } from "../../ui/fields";
-import { BuildLink, bytes, Chips, Status, Time, tenantName } from "../../ui/format";
+import { BuildLink, bytes, Chips, Status, Tenant } from "../../ui/format";
 import { Filters, Pager, pageSize, useSearch } from "../../ui/listing";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 const statuses = ["", "waiting", "building", "ready", "failed"];
@@ -18,12 +19,15 @@ export function BuildDialog(): VNode {
     const image = values.optional("image");
     const dockerfile = values.optional("dockerfile");
     if (image && dockerfile) throw new Error("give an image or a Dockerfile, and not both");
-    const build = await api.buildTemplate({
-      name: values.text("name"),
-      image,
-      dockerfile,
-      start_command: values.optional("start"),
-    });
+    const build = await api.buildTemplate(
+      {
+        name: values.text("name"),
+        image,
+        dockerfile,
+        start_command: values.optional("start"),
+      },
+      { idempotency_key: values.idempotency_key },
+    );
     navigate(`/templates/builds/${build.id}`);
   }
   return (
@@ -64,12 +68,12 @@ export function Builds(): VNode {
                 { title: "Build", cell: (build) => <BuildLink id={build.id} /> },
                 { title: "Status", cell: (build) => <Status value={build.status} /> },
                 { title: "For", kind: "wide", cell: (build) => build.image || <Chips values={build.names} /> },
-                { title: "Tenant", cell: (build) => tenantName(build.tenant) },
+                { title: "Tenant", cell: (build) => <Tenant path={build.tenant} /> },
                 { title: "Stored", kind: "number", cell: (build) => bytes(build.stored_bytes) },
                 { title: "Started", cell: (build) => <Time value={build.created_at} /> },
               ]}
             />
-            <Pager next={next} />
+            <Pager next={next} rows={builds} />
           </>
         )}
       </Loaded>

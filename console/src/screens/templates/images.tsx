@@ -4,10 +4,11 @@ import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
-import { BuildLink, bytes, none, Status, Time } from "../../ui/format";
+import { BuildLink, bytes, none, Status } from "../../ui/format";
 import { Pager, pageSize, useSearch } from "../../ui/listing";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import { CreateDialog } from "../create";
 import { PoolDialog } from "./pools";
 
@@ -52,7 +53,7 @@ export function Images(): VNode {
               may("user") && { title: "Actions", kind: "actions", cell: (each) => <ImageActions image={each.image} /> },
             ]}
           />
-          <Pager next={next} />
+          <Pager next={next} rows={images} />
         </>
       )}
     </Loaded>

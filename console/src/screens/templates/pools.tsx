@@ -1,12 +1,12 @@
 import type { VNode } from "preact";
 import type * as types from "#sdk/types";
-import { api } from "../../api/client";
+import { api, apiAs } from "../../api/client";
 import { useData } from "../../api/data";
 import { may } from "../../api/session";
 import { Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field, Row } from "../../ui/fields";
-import { count, size } from "../../ui/format";
+import { count, size, Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
@@ -16,26 +16,40 @@ import { useTemplateNames } from "../create";
 /** Sizes a pool, or makes one for a template at its own size. */
 export function PoolDialog({ pool }: { pool?: Partial<types.Pool> }): VNode {
   const templates = useTemplateNames();
-  const { template, image, vcpus, memory_mib, disk_mib, min, max } = pool ?? {};
+  const { tenant, template, image, vcpus, memory_mib, disk_mib, min, max } = pool ?? {};
   function save(values: Values): Promise<unknown> {
     const request = { vcpus, memory_mib, disk_mib, min: values.number("min"), max: values.number("max") };
-    return image ? api.setImagePool(request, { image }) : api.setPool(template ?? values.text("template"), request);
+    const owner = tenant === undefined ? api : apiAs(tenant);
+    return image ? owner.setImagePool(request, { image }) : owner.setPool(template ?? values.text("template"), request);
   }
   return (
     <Dialog
-      title={pool ? `The pool of ${image || template}` : "Add a pool"}
+      title={pool ? `The pool of ${image || template}${tenant ? ` in ${tenant}` : ""}` : "Add a pool"}
       action="Save"
       submit={save}
       done="The pool is set."
     >
       {!pool && <Field label="Template" name="template" suggestions={templates} required />}
       <Row>
-        <Field label="At least" name="min" type="number" min={0} initial={min} required />
-        <Field label="At most" name="max" type="number" min={0} initial={max || undefined} placeholder="the same" />
+        <Field label="At least" name="min" api="min" type="number" min={0} initial={min} required />
+        <Field
+          label="At most"
+          name="max"
+          api="max"
+          type="number"
+          min={0}
+          initial={max || undefined}
+          placeholder="the same"
+        />
       </Row>
       <p class="muted">Each host keeps this many warm, and follows demand between the two. Set 0 to end the pool.</p>
     </Dialog>
   );
+}
+
+/** The root's pool has no tenant, and stays the root's while the operator acts as another. */
+export function SizeButton({ pool }: { pool: types.Pool }): VNode {
+  return <Opener label="Size" dialog={<PoolDialog pool={{ tenant: "", ...pool }} />} />;
 }
 
 export function Pools(): VNode {
@@ -53,6 +67,7 @@ export function Pools(): VNode {
             empty={<Empty title="No pools">Add one for each template that must start at once.</Empty>}
             columns={[
               { title: "Template", kind: "wide", cell: (pool) => pool.template },
+              { title: "Tenant", cell: (pool) => <Tenant path={pool.tenant} /> },
               { title: "Size", cell: size },
               { title: "At least", kind: "number", cell: (pool) => count(pool.min) },
               { title: "At most", kind: "number", cell: (pool) => count(pool.max) },
@@ -60,7 +75,7 @@ export function Pools(): VNode {
               may("operator") && {
                 title: "Actions",
                 kind: "actions",
-                cell: (pool) => <Opener label="Size" dialog={<PoolDialog pool={pool} />} />,
+                cell: (pool) => <SizeButton pool={pool} />,
               },
             ]}
           />

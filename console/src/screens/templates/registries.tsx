@@ -6,10 +6,11 @@ import { may, mayChange } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { Time, tenantName } from "../../ui/format";
+import { Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 function LoginDialog({ login }: { login?: types.Registry }): VNode {
@@ -78,7 +79,7 @@ export function Registries(): VNode {
             columns={[
               { title: "Registry", kind: "wide", cell: (login) => <strong>{login.host}</strong> },
               { title: "User", cell: (login) => login.username },
-              { title: "Tenant", cell: (login) => tenantName(login.tenant) },
+              { title: "Tenant", cell: (login) => <Tenant path={login.tenant} /> },
               { title: "Shared for", kind: "wide", cell: (login) => login.shared_prefix || "not shared" },
               { title: "Changed", cell: (login) => <Time value={login.updated_at} /> },
               may("admin") && { title: "Actions", kind: "actions", cell: (login) => <LoginActions login={login} /> },

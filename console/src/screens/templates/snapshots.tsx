@@ -4,24 +4,31 @@ import { api } from "../../api/client";
 import { useData } from "../../api/data";
 import { may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
-import { bytes, Chips, SandboxLink, Time } from "../../ui/format";
+import { bytes, Chips, SandboxLink } from "../../ui/format";
 import { Pager, pageSize, useSearch } from "../../ui/listing";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import { CreateDialog } from "../create";
 
 function SnapshotActions({ snapshot, own }: { snapshot: types.Snapshot; own: boolean }): VNode {
   const { id, sandbox } = snapshot;
+  const name = snapshot.names[0] ?? id;
   const rollBack = (): Promise<unknown> => api.rollBackSandbox(sandbox, { snapshot: id });
   return (
     <>
-      <Opener label="Start" dialog={<CreateDialog template={id} />} />
+      <Opener label="Start" dialog={<CreateDialog template={id} snapshot />} />
       {own && (
-        <Destructive label="Roll back" question="Roll back to this snapshot?" run={rollBack} done="It is rolled back.">
+        <Destructive
+          label="Roll back"
+          question={`Roll back to the snapshot ${name}?`}
+          run={rollBack}
+          done="It is rolled back."
+        >
           All that the sandbox has done since the snapshot is lost, apart from changes to its volumes.
         </Destructive>
       )}
-      <Destructive label="Delete" question="Delete this snapshot?" run={() => api.deleteSnapshot(id)}>
+      <Destructive label="Delete" question={`Delete the snapshot ${name}?`} run={() => api.deleteSnapshot(id)}>
         Nothing can start from it or roll back to it any more. Running sandboxes are not touched.
       </Destructive>
     </>
@@ -56,7 +63,7 @@ export function Snapshots({ sandbox }: { sandbox?: string }): VNode {
               },
             ]}
           />
-          <Pager next={next} />
+          <Pager next={next} rows={snapshots} />
         </>
       )}
     </Loaded>

@@ -1,4 +1,5 @@
 import type { VNode } from "preact";
+import { Link } from "wouter-preact";
 import type * as types from "#sdk/types";
 import { api, apiAs } from "../../api/client";
 import { useData } from "../../api/data";
@@ -6,10 +7,11 @@ import { may, mayChange } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { BuildLink, size, Time, tenantName } from "../../ui/format";
+import { BuildLink, size, Tenant } from "../../ui/format";
 import { Filters, useSearch } from "../../ui/listing";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 import { CreateDialog, templateName, useTemplateNames } from "../create";
 
@@ -46,7 +48,7 @@ function TagActions({ template }: { template: types.Template }): VNode {
   const remove = (): Promise<void> => apiAs(tenant).deleteTemplate(`${name}:${tag}`);
   return (
     <>
-      <Opener label="Start" dialog={<CreateDialog template={shown} />} />
+      <Opener label="Start" dialog={<CreateDialog template={shown} snapshot={template.snapshot} />} />
       {updated_at && mayChange("user", tenant) && (
         <>
           <Opener label="Move" dialog={<TagDialog tenant={tenant} tag={shown} />} />
@@ -57,6 +59,11 @@ function TagActions({ template }: { template: types.Template }): VNode {
       )}
     </>
   );
+}
+
+function Origin({ template }: { template: types.Template }): VNode {
+  if (template.snapshot) return <Link href="/templates/snapshots">a snapshot</Link>;
+  return template.updated_at ? <BuildLink id={template.build} /> : <span>built in</span>;
 }
 
 export function Tags(): VNode {
@@ -76,9 +83,9 @@ export function Tags(): VNode {
             empty={<Empty title="No template matches">Clear the filter, or build a template.</Empty>}
             columns={[
               { title: "Template", kind: "wide", cell: (each) => <strong>{templateName(each)}</strong> },
-              { title: "Tenant", cell: (each) => tenantName(each.tenant) },
+              { title: "Tenant", cell: (each) => <Tenant path={each.tenant} /> },
               { title: "Size", cell: size },
-              { title: "Build", cell: (each) => (each.updated_at ? <BuildLink id={each.build} /> : "built in") },
+              { title: "Build", cell: (each) => <Origin template={each} /> },
               { title: "Moved", cell: (each) => <Time value={each.updated_at} /> },
               may("user") && { title: "Actions", kind: "actions", cell: (each) => <TagActions template={each} /> },
             ]}

@@ -6,19 +6,23 @@ import { may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { bytes, mebibyte, Time, tenantName } from "../../ui/format";
+import { bytes, mebibyte, Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
+import { Time } from "../../ui/time";
 import type { Values } from "../../ui/values";
 
 function VolumeDialog(): VNode {
   const create = (values: Values): Promise<unknown> =>
-    api.createVolume({ name: values.text("name"), size_mib: values.number("size") });
+    api.createVolume(
+      { name: values.text("name"), size_mib: values.number("size") },
+      { idempotency_key: values.idempotency_key },
+    );
   return (
     <Dialog title="Create a volume" action="Create" submit={create}>
       <Field label="Name" name="name" required />
-      <Field label="Size in MiB" name="size" type="number" min={1} placeholder="10240" />
+      <Field label="Size in MiB" name="size" api="size_mib" type="number" min={1} placeholder="10240" />
     </Dialog>
   );
 }
@@ -47,7 +51,7 @@ export function Volumes(): VNode {
             empty={<Empty title="No volumes">Create one, and mount it with hearth create -v NAME:/data.</Empty>}
             columns={[
               { title: "Volume", kind: "wide", cell: (volume) => <strong>{volume.name}</strong> },
-              { title: "Tenant", cell: (volume) => tenantName(volume.tenant) },
+              { title: "Tenant", cell: (volume) => <Tenant path={volume.tenant} /> },
               { title: "Size", kind: "number", cell: (volume) => bytes(volume.size_mib * mebibyte) },
               { title: "Created", cell: (volume) => <Time value={volume.created_at} /> },
               may("user") && { title: "Actions", kind: "actions", cell: (volume) => <DeleteVolume volume={volume} /> },

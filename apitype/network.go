@@ -19,7 +19,7 @@ type Network struct {
 type RequestRule struct {
 	Host       string   `json:"host"`
 	PathPrefix string   `json:"path_prefix,omitempty"`
-	Methods    []string `json:"methods,omitempty" doc:"Default: any."`
+	Methods    []string `json:"methods,omitzero" doc:"Default: any."`
 	WebSocket  bool     `json:"websocket,omitempty" doc:"Allow an upgrade, after which messages are not judged."`
 }
 

@@ -110,6 +110,9 @@ func checkBasic(b *apitype.BasicCredential) error {
 	return cmp.Or(checkTemplate("basic.username", b.Username), checkTemplate("basic.password", b.Password))
 }
 
+// usernameIsKey recognizes the services that take their key as the user.
+func usernameIsKey(b *apitype.BasicCredential) bool { return b.Password == "" }
+
 func (p *Policy) hasCredentials(t target) bool {
 	return slices.ContainsFunc(p.credentials, func(c credential) bool { return c.host.matches(t) })
 }
@@ -136,7 +139,7 @@ func Redact(n apitype.Network) apitype.Network {
 		}
 		if c.Basic != nil {
 			shown.Basic = &apitype.BasicCredential{Username: c.Basic.Username, Password: redact(c.Basic.Password)}
-			if c.Basic.Password == "" { // some services take their key as the user
+			if usernameIsKey(c.Basic) {
 				shown.Basic.Username = redact(c.Basic.Username)
 			}
 		}

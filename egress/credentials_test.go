@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -71,6 +72,20 @@ func TestNoValueInTheClearIsShownOrTakenBack(t *testing.T) {
 		require.Error(t, err)
 		compile(t, n)
 	}
+}
+
+func TestRow17EveryFormOfAPairIsMaskedButNotItsUser(t *testing.T) {
+	const user = "a.long.name@example.test"
+	basic := &apitype.BasicCredential{Username: user, Password: "${identity:a}"}
+	p := compile(t, apitype.Network{Credentials: []apitype.Credential{{Host: "a.test", PathPrefix: "/other", Basic: basic}}})
+	owner := &Owner{Token: func(context.Context, TokenSource, string) (Token, error) {
+		return Token{Value: "new", Earlier: []string{"old"}}, nil
+	}}
+	in, err := p.inject(httptest.NewRequest(http.MethodGet, "https://a.test", nil), httpsTarget("a.test"), owner)
+	require.NoError(t, err)
+	assert.Empty(t, in.headers)
+	pair := func(password string) string { return base64.StdEncoding.EncodeToString([]byte(user + ":" + password)) }
+	assert.ElementsMatch(t, []string{"new", "old", pair("new"), pair("old")}, in.masked)
 }
 
 // tokenRegistry is a container registry that takes only the tokens which it has issued for a password.

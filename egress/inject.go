@@ -120,17 +120,21 @@ type filling struct {
 func (f *filling) fill(c *credential) {
 	f.headers = map[string]string{}
 	for name, template := range c.headers {
-		f.headers[name] = f.expand(template)
+		f.headers[name] = f.expandPrivate(template)
 	}
 	switch {
 	case c.basic != nil:
-		f.basic = f.encodeBasic(f.expand(c.basic.Username), f.expand(c.basic.Password))
+		expandUsername := f.expand
+		if usernameIsKey(c.basic) {
+			expandUsername = f.expandPrivate
+		}
+		f.basic = f.encodeBasic(expandUsername(c.basic.Username), f.expandPrivate(c.basic.Password))
 		f.headers["Authorization"] = f.basic
 	case c.aws != nil:
 		f.aws = &awsKeys{rule: c.aws}
 		f.aws.AccessKeyID = f.expand(c.aws.AccessKeyID)
-		f.aws.SecretAccessKey = f.expand(c.aws.SecretAccessKey)
-		f.aws.SessionToken = f.expand(c.aws.SessionToken)
+		f.aws.SecretAccessKey = f.expandPrivate(c.aws.SecretAccessKey)
+		f.aws.SessionToken = f.expandPrivate(c.aws.SessionToken)
 		// S3 quotes a request that it rejects in this form too.
 		f.masked = append(f.masked, fmt.Sprintf("% x", f.aws.SessionToken))
 	case c.oauth2 != nil:
@@ -159,6 +163,12 @@ func (f *filling) expand(template string) string {
 		}
 		return f.secret(name), nil
 	})
+	return value
+}
+
+// expandPrivate is for a value that may be a secret even if the policy has it in the clear, as a user's name is not.
+func (f *filling) expandPrivate(template string) string {
+	value := f.expand(template)
 	if value == template && len(value) >= minMaskedLiteral {
 		f.masked = append(f.masked, value)
 	}

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,17 +21,25 @@ func parseRequestRules(list []apitype.RequestRule, passthrough rules) (requestRu
 	}
 	parsed := make(requestRules, len(list))
 	for i, in := range list {
-		s, err := parseScope(in.Host, in.PathPrefix, in.Methods)
-		if err == nil {
-			onAnyPort := rule{text: s.host.text, name: s.host.name}
-			err = checkVisible(onAnyPort, passthrough)
-		}
+		var err error
+		parsed[i], err = parseRequestRule(in, passthrough)
 		if err != nil {
 			return nil, invalid("network.requests[%d]: %v", i, err)
 		}
-		parsed[i] = requestRule{s, in.WebSocket}
 	}
 	return parsed, nil
+}
+
+func parseRequestRule(in apitype.RequestRule, passthrough rules) (requestRule, error) {
+	if in.Methods != nil && len(in.Methods) == 0 {
+		return requestRule{}, errors.New("methods is empty; leave it out to allow any, or deny the host")
+	}
+	s, err := parseScope(in.Host, in.PathPrefix, in.Methods)
+	if err != nil {
+		return requestRule{}, err
+	}
+	onAnyPort := rule{text: s.host.text, name: s.host.name}
+	return requestRule{s, in.WebSocket}, checkVisible(onAnyPort, passthrough)
 }
 
 // name reports whether a rule names the host. Ports do not count, since another port would be a way round the rule.

@@ -42,6 +42,8 @@ func TestRequestRules(t *testing.T) {
 		Passthrough: []string{"*.test:8443"}, Requests: []apitype.RequestRule{{Host: "git.test:443"}},
 	})
 	assert.ErrorContains(t, err, "network.requests[0]: host \"git.test:443\" overlaps passthrough")
+	_, err = CompileStored([]byte(`{"requests":[{"host":"git.test","methods":[]}]}`))
+	assert.ErrorContains(t, err, "methods is empty")
 }
 
 func TestRow19NoConnectionToALimitedHostIsOnlyRelayed(t *testing.T) {

@@ -20,12 +20,14 @@ func TestAJoinedHostGetsOnlyItsOwnSandboxesTokens(t *testing.T) {
 	}
 	oauth2 := apitype.OAuth2Credential{
 		TokenURL: "https://localhost:1/token", ClientID: "app", ClientSecret: "${secret:CLIENT}",
-		Scopes: []string{"read"}, Params: map[string]string{"audience": "api"},
 	}
+	narrower := oauth2
+	narrower.Scopes, narrower.Params = []string{"read"}, map[string]string{"audience": "api"}
 	basic := apitype.BasicCredential{Username: "${identity:git}", Password: "${secret:PASSWORD}"}
 	owner, other := join(t, n), join(t, n)
 	sb := createOn(t, acme, owner, apitype.CreateRequest{Network: &apitype.Network{Credentials: []apitype.Credential{
 		{Host: "api.test", OAuth2: &oauth2},
+		{Host: "api.test", OAuth2: &narrower},
 		{Host: "git.test", Basic: &basic},
 	}}})
 
@@ -38,7 +40,9 @@ func TestAJoinedHostGetsOnlyItsOwnSandboxesTokens(t *testing.T) {
 		"sub": "spiffe://api.sandboxes.test/acme/ci/-/" + sb.ID,
 	})
 	access := hostrpc.TokenRequest{Sandbox: sb.ID, OAuth2: &oauth2, Host: "api.test:443"}
-	assert.ErrorContains(t, ct.Err(owner.Token(ctx, access)), "no token came from localhost:1")
+	for _, access.OAuth2 = range []*apitype.OAuth2Credential{&oauth2, &narrower} {
+		assert.ErrorContains(t, ct.Err(owner.Token(ctx, access)), "no token came from localhost:1")
+	}
 	assert.Equal(t, "value", ct.Must(owner.Secret(ctx, "acme/ci", "PASSWORD"))(t).Value)
 
 	notYours := func(err error) { assert.Contains(t, ct.Refused(t, "forbidden", err), "no work") }

@@ -77,7 +77,8 @@ func TestNoValueInTheClearIsShownOrTakenBack(t *testing.T) {
 func TestRow17EveryFormOfAPairIsMaskedButNotItsUser(t *testing.T) {
 	const user = "a.long.name@example.test"
 	basic := &apitype.BasicCredential{Username: user, Password: "${identity:a}"}
-	p := compile(t, apitype.Network{Credentials: []apitype.Credential{{Host: "a.test", PathPrefix: "/other", Basic: basic}}})
+	rule := apitype.Credential{Host: "a.test", PathPrefix: "/other", Basic: basic}
+	p := compile(t, apitype.Network{Credentials: []apitype.Credential{rule}})
 	owner := &Owner{Token: func(context.Context, TokenSource, string) (Token, error) {
 		return Token{Value: "new", Earlier: []string{"old"}}, nil
 	}}
@@ -186,6 +187,16 @@ func TestOnlyATokenEndpointsReplyGetsStandIns(t *testing.T) {
 			assert.Equal(t, text, string(got))
 		}
 	}
+	large := `"` + strings.Repeat("x", maxTokenReply) + `"`
+	for text, want := range map[string]error{
+		`{"token":` + large + `}`:                    errLargeGrant,
+		`{"scope":` + large + `,"access_token":"a"}`: errLargeGrant,
+		`{"token":"cursor","items":` + large + `}`:   nil,
+		`[` + large + `]`:                            nil,
+	} {
+		_, err := io.ReadAll(new(standIns).replaceIn(io.NopCloser(strings.NewReader(text)), "Basic x"))
+		assert.Equal(t, want, err)
+	}
 	for _, start := range []string{"", `{"token":"re`} {
 		cut := io.NopCloser(io.MultiReader(strings.NewReader(start), &failsOnce{}))
 		_, err := io.ReadAll(new(standIns).replaceIn(cut, "Basic x"))
@@ -233,4 +244,17 @@ func TestBodiesThatAreHeldForSigningAreBounded(t *testing.T) {
 		require.ErrorContains(t, err, "32 MiB")
 	}
 	assert.True(t, held.TryAcquire(maxHeldBytes))
+}
+
+func FuzzStandInsKeepTheLength(f *testing.F) {
+	for _, seed := range []string{`{"token":"a\/b"}`, ` {"token":"a","expires_in":1}{`, `{"token":"token"}`, "\n"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := io.ReadAll(new(standIns).replaceIn(io.NopCloser(strings.NewReader(text)), "Basic x"))
+		if err != errLargeGrant {
+			require.NoError(t, err)
+			require.Len(t, got, len(text))
+		}
+	})
 }

@@ -97,14 +97,21 @@ func (in *injection) reply(resp *http.Response, m mask, l *Link) error {
 			token.Rejected()
 		}
 	}
+	if m == nil {
+		return nil
+	}
 	succeeded := resp.StatusCode/100 == 2
+	// An object has its encoding from its author, and its client checks it in that form.
 	isObject := succeeded && in.aws != nil && in.aws.isS3()
-	if err := m.reply(resp, isObject); err != nil {
-		return err
+	if !isObject {
+		if err := decompress(resp); err != nil {
+			return err
+		}
 	}
 	if succeeded && in.basic != "" {
 		resp.Body = l.standIns.replaceIn(resp.Body, in.basic)
 	}
+	m.reply(resp)
 	return nil
 }
 

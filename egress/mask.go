@@ -185,13 +185,39 @@ func (m mask) body(r io.Reader, c io.Closer, frame framer) *maskedBody {
 	return b
 }
 
-// reply masks a response. One that cannot be read is not passed on, unless its body is a stored object: that has
-// its encoding from its author, and its client checks it in that form.
-func (m mask) reply(resp *http.Response, stored bool) (err error) {
-	if m == nil {
+// decompress undoes an encoding that the origin has used unasked. A reply that cannot be read is not passed on.
+func decompress(resp *http.Response) (err error) {
+	empty := resp.ContentLength == 0 || resp.Request.Method == http.MethodHead ||
+		resp.StatusCode == http.StatusNotModified || resp.StatusCode == http.StatusSwitchingProtocols
+	encoding := strings.ToLower(strings.Join(resp.Header.Values("Content-Encoding"), ","))
+	if empty || encoding == "" || encoding == "identity" {
 		return nil
 	}
-	encoding := strings.ToLower(strings.Join(resp.Header.Values("Content-Encoding"), ","))
+	var plain io.Reader
+	switch encoding {
+	case "gzip", "x-gzip":
+		plain, err = gzip.NewReader(resp.Body)
+	case "deflate":
+		plain, err = zlib.NewReader(resp.Body)
+	default:
+		const format = "the origin used the encoding %.40q unasked, so its reply cannot be checked for secrets"
+		err = fmt.Errorf(format, encoding)
+	}
+	if err != nil {
+		return err
+	}
+	resp.Header.Del("Content-Encoding")
+	resp.Header.Del("Content-Length")
+	resp.ContentLength = -1
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{plain, resp.Body}
+	return nil
+}
+
+// reply masks a response.
+func (m mask) reply(resp *http.Response) {
 	var frame framer
 	kind := resp.Header.Get("Content-Type")
 	if kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+") {
@@ -203,33 +229,12 @@ func (m mask) reply(resp *http.Response, stored bool) (err error) {
 			io.ReadCloser
 			io.Writer
 		}{m.body(socket, socket, websocketFrame), socket}
-		return nil
-	}
-	var plain io.Reader = resp.Body
-	empty := resp.ContentLength == 0 || resp.Request.Method == http.MethodHead ||
-		resp.StatusCode == http.StatusNotModified
-	if encoding != "" && encoding != "identity" && !empty && !stored {
-		switch encoding {
-		case "gzip", "x-gzip":
-			plain, err = gzip.NewReader(resp.Body)
-		case "deflate":
-			plain, err = zlib.NewReader(resp.Body)
-		default:
-			err = fmt.Errorf("the origin used the encoding %.40q unasked, so its reply cannot be checked for secrets",
-				encoding)
-		}
-		if err != nil {
-			return err
-		}
-		resp.Header.Del("Content-Encoding")
-		resp.Header.Del("Content-Length")
-		resp.ContentLength = -1
+		return
 	}
 	m.header(resp.Trailer)
-	body := m.body(plain, resp.Body, frame)
+	body := m.body(resp.Body, resp.Body, frame)
 	body.atEnd = func() { m.header(resp.Trailer) }
 	resp.Body = body
-	return nil
 }
 
 // writer masks interim replies, which do not pass through reply.

@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 const (
@@ -53,9 +55,12 @@ func (s *standIns) tokenFor(authorization, basic string) (token string, found bo
 
 // replaceIn returns a body of the same length that has no issued token. It waits for nothing until it is read.
 func (s *standIns) replaceIn(body io.ReadCloser, basic string) io.ReadCloser {
-	return lazyBody{Closer: body, reader: sync.OnceValue(func() io.Reader {
+	return lazyBody{Closer: body, reader: sync.OnceValues(func() (io.Reader, error) {
 		rest := bufio.NewReader(&stickyReader{Reader: body})
 		head, fields := readObject(rest)
+		if fields == nil && len(head) == maxTokenReply && hasOnlyGrantFields(head) {
+			return nil, errLargeGrant
+		}
 		for _, quoted := range issuedTokens(fields) {
 			var token string
 			if json.Unmarshal(quoted, &token) != nil || token == "" || !bytes.Contains(head, quoted) {
@@ -65,16 +70,24 @@ func (s *standIns) replaceIn(body io.ReadCloser, basic string) io.ReadCloser {
 			s.add(issuedToken{standIn: standIn, token: token, basic: basic})
 			head = bytes.ReplaceAll(head, quoted, []byte(`"`+standIn+`"`))
 		}
-		return io.MultiReader(bytes.NewReader(head), rest)
+		return io.MultiReader(bytes.NewReader(head), rest), nil
 	})}
 }
 
+var errLargeGrant = errors.New("a token endpoint's reply is too large to be checked")
+
 type lazyBody struct {
 	io.Closer
-	reader func() io.Reader
+	reader func() (io.Reader, error)
 }
 
-func (b lazyBody) Read(p []byte) (int, error) { return b.reader().Read(p) }
+func (b lazyBody) Read(p []byte) (int, error) {
+	r, err := b.reader()
+	if err != nil {
+		return 0, err
+	}
+	return r.Read(p)
+}
 
 // stickyReader repeats an error, so that one which a look ahead has met still reaches the guest.
 type stickyReader struct {
@@ -91,10 +104,14 @@ func (r *stickyReader) Read(p []byte) (n int, _ error) {
 
 // readObject returns what it has read, and the fields of the small JSON object that r starts with, if it does.
 func readObject(r *bufio.Reader) (read []byte, fields map[string]json.RawMessage) {
-	_, _ = r.Peek(1)
-	first, _ := r.Peek(r.Buffered())
-	if start := bytes.TrimSpace(first); len(start) > 0 && start[0] != '{' {
-		return nil, nil
+	for n := 1; ; n++ {
+		start, err := r.Peek(n)
+		if err == nil && start[n-1] == '{' {
+			break
+		}
+		if err != nil || !unicode.IsSpace(rune(start[n-1])) {
+			return nil, nil
+		}
 	}
 	var head bytes.Buffer
 	_ = json.NewDecoder(io.TeeReader(io.LimitReader(r, maxTokenReply), &head)).Decode(&fields)
@@ -119,6 +136,21 @@ func issuedTokens(fields map[string]json.RawMessage) (tokens []json.RawMessage) 
 		return nil
 	}
 	return tokens
+}
+
+// hasOnlyGrantFields looks at the start of an object. A guest can make a token as large as it likes, by its scope.
+func hasOnlyGrantFields(start []byte) bool {
+	known := slices.Concat(tokenFields, grantFields, []string{"scope"})
+	decoder := json.NewDecoder(bytes.NewReader(start))
+	_, err := decoder.Token()
+	for err == nil {
+		key, _ := decoder.Token()
+		if name, ok := key.(string); ok && !slices.Contains(known, name) {
+			return false
+		}
+		err = decoder.Decode(new(json.RawMessage))
+	}
+	return true
 }
 
 func randomText(length int) string {

@@ -31,7 +31,7 @@ type Config struct {
 	Records *records.Service
 	// MaxRates bound those that a sandbox asks for.
 	MaxRates apitype.Rates
-	// PackageDir holds all tenants' package caches. They are emptied while the disk is tight.
+	// PackageDir holds all tenants' package caches. They shrink while the disk is tight.
 	PackageDir      string
 	PackageCacheMiB int
 	DiskIsTight     func() bool

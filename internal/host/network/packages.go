@@ -9,13 +9,15 @@ const (
 	// packageLife bounds how long a file is served after its registry has withdrawn it.
 	packageLife  = 7 * 24 * time.Hour
 	trimInterval = 5 * time.Second
+	// tightLimit is what the caches keep on a disk that is short of room.
+	tightLimit = 64 << 20
 )
 
 // TrimPackages keeps the cache within its bound, and removes the files of tenants that no longer have one.
 func (s *Service) TrimPackages(context.Context) error {
 	limit := int64(s.cfg.PackageCacheMiB) << 20
 	if s.cfg.DiskIsTight() {
-		limit = 0
+		limit = min(limit, tightLimit)
 	}
 	wanted := map[string]bool{}
 	for _, id := range s.tenants.Load().caches {

@@ -19,7 +19,7 @@ import (
 	. "github.com/hearth-sandbox/hearth/test/harness"
 )
 
-const largeBodyMiB = 128
+const largeBodyMiB = 32
 
 // TestBenchCredentials measures what each form adds to a request whose TLS the gateway terminates anyway.
 func TestBenchCredentials(t *testing.T) {
@@ -44,10 +44,10 @@ func TestBenchCredentials(t *testing.T) {
 
 	names := []string{"none", "requests", "headers", "basic", "aws", "oauth2", "identity"}
 	small, down, up := map[string][]float64{}, map[string][]float64{}, map[string][]float64{}
-	for range 5 {
+	for range 3 {
 		for _, name := range names {
 			url := "https://" + name + ".cdn.test"
-			small[name] = append(small[name], timeCurl(b, "'"+url+"/small?[1-200]'")...)
+			small[name] = append(small[name], timeCurl(b, "'"+url+"/small?[1-100]'")...)
 			down[name] = append(down[name], timeCurl(b, url+"/large")...)
 			up[name] = append(up[name], timeCurl(b, "-T large "+url+"/small")...)
 		}

@@ -36,6 +36,9 @@ const features = {
   fork: (sandbox) => sandbox.fork(),
   rollback: (sandbox, job) => sandbox.rollback(job.snapshot),
   changes: (sandbox, job) => sandbox.files.changes(job.remote, { since: job.snapshot }),
+  browser: (sandbox) => sandbox.browser(),
+  screenshot: (sandbox) => sandbox.screenshot(),
+  click: (sandbox) => sandbox.act({ type: "click", x: 600, y: 400 }),
 };
 
 /** @type {Record<string, Sandbox>} */

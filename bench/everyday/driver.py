@@ -74,6 +74,9 @@ HEARTH: dict[str, Feature] = {
     "fork": lambda sandbox, job: done(sandbox.fork()),
     "rollback": lambda sandbox, job: done(sandbox.rollback(job["snapshot"])),
     "changes": lambda sandbox, job: done(sandbox.files.changes(job["remote"], since=job["snapshot"])),
+    "browser": lambda sandbox, job: done(sandbox.browser()),
+    "screenshot": lambda sandbox, job: done(sandbox.screenshot()),
+    "click": lambda sandbox, job: done(sandbox.act({"type": "click", "x": 600, "y": 400})),
 }
 
 

@@ -26,7 +26,8 @@ type feature struct {
 	isFolder  bool
 	direction direction
 	// saves marks a feature that gets a sandbox of its own, with the folder in it, and a snapshot of that.
-	saves bool
+	saves     bool
+	onDesktop bool
 }
 
 var features = []feature{
@@ -47,6 +48,9 @@ var features = []feature{
 	{name: "fork", hasSizes: true, isFolder: true, saves: true},
 	{name: "rollback", hasSizes: true, isFolder: true, saves: true},
 	{name: "changes", hasSizes: true, isFolder: true, saves: true},
+	{name: "browser", onDesktop: true},
+	{name: "screenshot", onDesktop: true},
+	{name: "click", onDesktop: true},
 }
 
 // job is one sample. The drivers read it as JSON.
@@ -75,6 +79,8 @@ func (r *run) prepare(f feature, in *input, w *way) (j *job, err error) {
 	j.scratch = fmt.Sprint(w.place.dir, "/remote", r.jobs)
 	j.Remote = j.scratch
 	switch {
+	case f.onDesktop:
+		j.Sandbox, err = r.desktop()
 	case f.saves:
 		err = r.prepareSaved(j)
 	case f.direction == inwards:
@@ -84,6 +90,20 @@ func (r *run) prepare(f feature, in *input, w *way) (j *job, err error) {
 		j.Remote += "/" + filepath.Base(j.input)
 	}
 	return j, err
+}
+
+// desktop is made only if a row needs it, since a host may have to build its template first.
+func (r *run) desktop() (string, error) {
+	if r.desktopID != "" {
+		return r.desktopID, nil
+	}
+	sb, err := r.c.Create(r.ctx, client.CreateRequest{Template: "desktop"})
+	if err != nil {
+		return "", err
+	}
+	r.desktopID = sb.ID
+	r.later(func() { _ = r.c.Delete(r.ctx, sb.ID) })
+	return sb.ID, nil
 }
 
 // prepareSaved makes a sandbox that has the folder, saves it, and then adds one file.

@@ -50,6 +50,11 @@ func (r *run) byREST(at *place) *way {
 		"changes": func(j *job) error {
 			return second(c.FileChanges(ctx, j.remote(), client.FolderOptions{Since: j.Snapshot}))
 		},
+		"browser":    func(j *job) error { return second(c.OpenBrowser(ctx, j.Sandbox, client.BrowserRequest{})) },
+		"screenshot": func(j *job) error { return second(c.Screenshot(ctx, j.Sandbox)) },
+		"click": func(j *job) error {
+			return c.UseScreen(ctx, j.Sandbox, client.ScreenAction{Type: "click", X: new(600), Y: new(400)})
+		},
 	}
 	return &way{name: "rest", place: at, features: slices.Collect(maps.Keys(calls)), do: func(j *job) error {
 		return calls[j.Feature](j)
@@ -124,8 +129,9 @@ func (r *run) byMCP(at *place) *way {
 		"list": func(j *job) error {
 			return second(r.callTool(j, "list_files", object{"path": j.Remote, "depth": 100}))
 		},
-		"snapshot": func(j *job) error { return second(r.callTool(j, "snapshot", object{})) },
-		"rollback": func(j *job) error { return second(r.callTool(j, "rollback", object{"snapshot": j.Snapshot})) },
+		"snapshot":   func(j *job) error { return second(r.callTool(j, "snapshot", object{})) },
+		"screenshot": func(j *job) error { return second(r.callTool(j, "screenshot", object{})) },
+		"rollback":   func(j *job) error { return second(r.callTool(j, "rollback", object{"snapshot": j.Snapshot})) },
 	}
 	features := slices.Collect(maps.Keys(calls))
 	return &way{name: "mcp", place: at, features: features, onlySmall: true, do: func(j *job) error {

@@ -75,6 +75,9 @@ var cliScripts = scripts{
 	"fork":           `"$HEARTH" fork "$ID"`,
 	"rollback":       `"$HEARTH" rollback "$ID" "$SNAPSHOT"`,
 	"changes":        `"$HEARTH" diff "$ID:$REMOTE" --since "$SNAPSHOT" | grep -x "added *$REMOTE/new"`,
+	"browser":        `"$HEARTH" browser "$ID"`,
+	"screenshot":     `"$HEARTH" screen save "$ID" -`,
+	"click":          `"$HEARTH" screen click "$ID" 600 400`,
 }
 
 var sshScripts = scripts{

@@ -31,7 +31,9 @@ func dockerWorkdir(image *model.StartPoint) string {
 	return cmp.Or(image.Setup.Workdir, "/")
 }
 
-func (s *Service) startEntrypoint(ctx context.Context, c Caller, id string, e wire.Exec, restart wire.Entrypoint) error {
+func (s *Service) startEntrypoint(
+	ctx context.Context, c Caller, id string, e wire.Exec, restart wire.Entrypoint,
+) error {
 	e.Background = true
 	e.Entrypoint = &restart
 	return s.Do(ctx, c, id, &wire.Request{Op: wire.OpExec, Exec: &e}, nil)
@@ -43,7 +45,8 @@ func (s *Service) startEntrypointOrUndo(ctx context.Context, c Caller, id string
 	if err == nil {
 		return nil
 	}
-	if _, undoErr := s.store.Apply(context.WithoutCancel(ctx), c.actor(), lifecycle.Undo(id, c.Tenant)); undoErr != nil {
+	_, undoErr := s.store.Apply(context.WithoutCancel(ctx), c.actor(), lifecycle.Undo(id, c.Tenant))
+	if undoErr != nil {
 		s.cfg.Log.Warn("a failed create's sandbox lasts until its timeout", "sandbox", id, "error", undoErr)
 	}
 	return err

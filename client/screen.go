@@ -7,7 +7,7 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 )
 
-// The types of a sandbox's browser and screen.
+//nolint:revive // apitype documents each of them
 type (
 	Browser        = apitype.Browser
 	BrowserRequest = apitype.BrowserRequest

@@ -21,16 +21,12 @@ const (
 		secrets.*.name secrets.*.file secrets.*.environment`
 
 	honouredKeys = `image platform profiles command entrypoint user working_dir tty stdin_open restart
-		environment.* env_file.[].path env_file.[].required
-		depends_on.*.condition depends_on.*.required depends_on.*.restart healthcheck.test healthcheck.disable
-		healthcheck.interval healthcheck.timeout healthcheck.retries healthcheck.start_period
+		environment.* env_file.[].path env_file.[].required healthcheck.* depends_on.*.*
 		build.context build.dockerfile build.dockerfile_inline build.args.* build.target build.no_cache
 		build.network build.platforms
 		hostname container_name links extra_hosts.* network_mode networks.*.aliases networks.*.ipv4_address
 		volumes.[].type volumes.[].source volumes.[].target volumes.[].read_only volumes.[].volume.nocopy
-		volumes.[].bind.create_host_path volumes.[].tmpfs.size tmpfs
-		configs.[].source configs.[].target configs.[].uid configs.[].gid configs.[].mode
-		secrets.[].source secrets.[].target secrets.[].uid secrets.[].gid secrets.[].mode
+		volumes.[].bind.create_host_path volumes.[].tmpfs.size tmpfs configs.[].* secrets.[].*
 		cpus mem_limit scale deploy.replicas deploy.resources.limits.cpus deploy.resources.limits.memory`
 
 	// keysWithoutEffect ask for what a sandbox has anyway, or matter only to Docker's own host.
@@ -38,7 +34,7 @@ const (
 		privileged cap_add security_opt shm_size mem_reservation memswap_limit ulimits.nofile.* ulimits.memlock.*
 		deploy.resources.reservations.cpus deploy.resources.reservations.memory develop.*.*.* attach
 		build.labels.* build.tags build.cache_from build.cache_to build.pull build.shm_size
-		volumes.[].consistency volumes.[].bind.selinux healthcheck.start_interval`
+		volumes.[].consistency volumes.[].bind.selinux`
 )
 
 var supported = sync.OnceValue(func() []tree.Path {
@@ -103,10 +99,6 @@ func (c *choices) checkService(prefix string, s types.ServiceConfig) {
 	c.check(prefix+"network_mode", s.NetworkMode, "none", "bridge")
 	c.check(prefix+"platform", s.Platform, "linux/amd64", "linux/x86_64")
 	c.check(prefix+"deploy.replicas", fmt.Sprint(s.GetScale()), "1")
-	for _, dependency := range s.DependsOn {
-		c.check(prefix+"depends_on.condition", dependency.Condition,
-			types.ServiceConditionStarted, types.ServiceConditionHealthy, types.ServiceConditionCompletedSuccessfully)
-	}
 	for _, option := range s.SecurityOpt {
 		c.check(prefix+"security_opt", strings.Replace(option, "=", ":", 1),
 			"seccomp:unconfined", "apparmor:unconfined", "label:disable")

@@ -186,6 +186,8 @@ async def call_network(api: Recorder, sandbox: str, name: str) -> None:
     assert (await api.put_secret(name, value="hidden", hosts=["a.test"])).hosts == ["a.test"]
     assert [each.name for each in (await api.list_secrets()).secrets] == [name]
     assert (await api.reseal_secrets()).count >= 0
+    upcoming = (await api.get_workload_identity()).keys[-1]
+    assert (await api.rotate_workload_identity()).keys[-2].id == upcoming.id
     await api.delete_secret(name)
 
     assert (await api.set_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]

@@ -187,6 +187,8 @@ def call_network(api: Recorder, sandbox: str, name: str) -> None:
     assert (api.put_secret(name, value="hidden", hosts=["a.test"])).hosts == ["a.test"]
     assert [each.name for each in (api.list_secrets()).secrets] == [name]
     assert (api.reseal_secrets()).count >= 0
+    upcoming = (api.get_workload_identity()).keys[-1]
+    assert (api.rotate_workload_identity()).keys[-2].id == upcoming.id
     api.delete_secret(name)
 
     assert (api.set_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]

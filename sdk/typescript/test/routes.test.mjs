@@ -176,6 +176,8 @@ async function callNetwork(id) {
   assert.deepEqual((await api.putSecret(name, { value: "hidden", hosts: ["a.test"] })).hosts, ["a.test"]);
   assert.equal((await api.listSecrets()).secrets[0].name, name);
   assert.equal(typeof (await api.resealSecrets()).count, "number");
+  const upcoming = (await api.getWorkloadIdentity()).keys.at(-1);
+  assert.equal((await api.rotateWorkloadIdentity()).keys.at(-2)?.id, upcoming?.id);
   await api.deleteSecret(name);
 
   assert.deepEqual((await api.setNetwork(id, { allow: ["a.test"] })).allow, ["a.test"]);

@@ -166,6 +166,7 @@ test("secrets and the network", async () => {
   await Secret.destroy("js-key");
   assert.equal(await Secret.exists("js-key"), false);
   const iam = { tokens: { a: Secret.iamToken({ audience: "a", tokenType: "JWT-SVID" }) } };
+  /** @param {{iam: {tokens: Record<string, string>}}} context */
   const transform = (context) => ({ headers: { Authorization: context.iam.tokens.a } });
   const identified = await Sandbox.create({ iam, network: { rules: { "api.cdn.test": [{ transform }] } } });
   assert.match((await identified.commands.run("curl -s https://api.cdn.test")).stdout, /^\[\*{500,}\]$/);

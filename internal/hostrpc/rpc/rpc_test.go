@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"reflect"
 	"testing"
 	"time"
@@ -26,6 +27,8 @@ func fill(t *testing.T, random *rand.Rand, value reflect.Value, depth int) {
 	case depth > 8: // some types hold themselves
 	case value.Type() == reflect.TypeFor[time.Time]():
 		value.Set(reflect.ValueOf(time.Unix(random.Int64N(1<<33), random.Int64N(1e9)).UTC()))
+	case value.Type() == reflect.TypeFor[netip.Addr]():
+		value.Set(reflect.ValueOf(netip.AddrFrom4([4]byte{172, 18, 0, byte(random.Int())})))
 	case value.CanInt():
 		value.SetInt(random.Int64() | 1)
 	case value.CanUint():

@@ -210,7 +210,11 @@ func (u *upgrade) checkEvents(t *testing.T) {
 	last := u.events[len(u.events)-1]
 	assert.Equal(t, u.events, followEvents(t, u.tenant, 0).until(t, last.Sandbox, last.Type))
 	assert.Equal(t, u.events[2:], followEvents(t, u.tenant, u.events[1].ID).until(t, last.Sandbox, last.Type))
-	assert.Subset(t, Must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries, u.audit)
+	entries := Must(u.tenant.Audit(ctx, client.AuditOptions{}))(t).Entries
+	for i := range entries {
+		entries[i].ActorName = "" // which is not stored, and which the releases do not send
+	}
+	assert.Subset(t, entries, u.audit)
 }
 
 func (u *upgrade) checkSandboxes(t *testing.T) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -20,10 +21,11 @@ type projectFolder struct{ dir, root string }
 
 // openProjectFolder takes the folder itself for the root if that is empty.
 func openProjectFolder(dir, root string) (f projectFolder, err error) {
-	if f.dir, err = realPath(dir); err != nil || root == "" {
-		return projectFolder{f.dir, f.dir}, err
+	f.dir, err = realPath(dir)
+	if err != nil {
+		return f, err
 	}
-	f.root, err = realPath(root)
+	f.root, err = realPath(cmp.Or(root, dir))
 	return f, err
 }
 

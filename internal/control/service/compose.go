@@ -281,7 +281,8 @@ func (p *projectStart) await(ctx context.Context, m *member, await wire.Await, c
 func (p *projectStart) undo(ctx context.Context) {
 	_, err := p.deleteMembers(ctx, p.caller, p.id)
 	for _, volume := range p.volumes {
-		err = cmp.Or(err, p.store.DeleteVolume(ctx, p.caller.actor(), &volume))
+		volumeErr := p.store.DeleteVolume(ctx, p.caller.actor(), &volume)
+		err = cmp.Or(err, volumeErr)
 	}
 	if err != nil {
 		p.cfg.Log.Warn("cannot delete a project that has failed to start", "project", p.id, "error", err)

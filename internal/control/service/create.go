@@ -113,7 +113,8 @@ func (s *Service) planCreate(
 func (s *Service) startPlanned(
 	ctx context.Context, c Caller, req apitype.CreateRequest, plan createPlan, gone func() bool,
 ) (*Sandbox, error) {
-	began, claim := time.Now(), plan.claim
+	claim := plan.claim
+	began := time.Now()
 	created, err := s.start(ctx, c, claim, gone)
 	s.creates.add(newCreateRecord(claim.Sandbox, began, created, err))
 	if err != nil {

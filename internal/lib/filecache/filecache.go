@@ -189,7 +189,8 @@ func (c *Cache) publish(f *file, fill *filler) {
 	if err == nil {
 		err = fill.partial.Sync()
 	}
-	err = cmp.Or(err, fill.partial.Close())
+	closeErr := fill.partial.Close()
+	err = cmp.Or(err, closeErr)
 	if err == nil {
 		err = os.Rename(partial, c.path(f.name))
 	}

@@ -91,7 +91,7 @@ const test = base.extend({
       new MutationObserver(check).observe(document, { childList: true, subtree: true });
     });
     await use(new Person(page));
-    await page.close();
+    await page.context().close(); // Chromium can overlook the close of one page that is loading again
     const { sandboxes } = await api("GET", "/sandboxes");
     for (const { id } of sandboxes) await api("DELETE", `/sandboxes/${id}`);
     expect(faults).toEqual([]);

@@ -10,6 +10,7 @@ module.exports = {
   use: {
     baseURL: `${process.env.HEARTH_URL}/console/`,
     actionTimeout: patience / 2,
+    navigationTimeout: patience / 2,
     screenshot: "only-on-failure",
     viewport: { width: 1280, height: 800 },
     launchOptions: { executablePath: "/usr/bin/chromium-headless-shell" },

@@ -119,7 +119,7 @@ test("a browser's tabs have one session, and a tab stays the tenant that it acts
   await page.getByLabel("API key").fill(operatorKey);
   await person.button("Sign in").click();
   await expect(person.main).toContainText("acting as the tenant tabs");
-  await other.close();
+  await expect(other.getByText("Signed in as operator")).toBeVisible();
 });
 
 test("a terminal does not answer its past, and says when that has been undone", async ({ page, person }) => {

@@ -40,16 +40,19 @@ func (g Group) UsedMiB() int {
 	before := readNumber(g.path(usage))
 	stat, _ := os.ReadFile(g.path("memory.stat"))
 	used := min(before, readNumber(g.path(usage))) // or a cache that is dropped meanwhile would count
-	if !g.v2 {                                     // v1 does not say how much of the kernel's own memory is cache
-		used -= readNumber(g.path("memory.kmem.usage_in_bytes"))
-	}
+	var cache int64
 	for line := range strings.Lines(string(stat)) {
 		name, value, _ := strings.Cut(line, " ")
 		if name == prefix+"active_file" || name == prefix+"inactive_file" || name == "slab_reclaimable" {
-			used -= parseNumber(value)
+			cache += parseNumber(value)
 		}
 	}
-	return int(max(used, 0) >> 20)
+	// v1 does not tell the kernel's own caches from its page tables. The caches shrink with the page cache, so
+	// what is left once that has gone must count.
+	if !g.v2 {
+		cache += min(readNumber(g.path("memory.kmem.usage_in_bytes")), cache)
+	}
+	return int(max(used-cache, 0) >> 20)
 }
 
 // MachinePIDs is how many processes and threads the kernel allows in all.

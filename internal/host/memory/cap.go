@@ -8,8 +8,12 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/host/cgroup"
 )
 
-// startPIDs is more than a start needs.
-const startPIDs = 256
+const (
+	// startPIDs is more than a start needs.
+	startPIDs = 256
+	// largestGraceMiB is half of the least that a large machine keeps outside the cap.
+	largestGraceMiB = 256
+)
 
 // Cap is what all of a host's sandboxes may use together. It leaves the rest to the daemon, Postgres and the system.
 type Cap struct {
@@ -26,6 +30,8 @@ type kernelCap struct {
 	lentMiB int
 	// overhangMiB is for sandboxes that were started under a higher cap. It shrinks as they do.
 	overhangMiB int
+	// graceMiB keeps the kernel, which kills whole machines, from acting before the daemon does.
+	graceMiB int
 }
 
 // NewCap returns the cap for the sandboxes below group, which are meant to have hostMiB.
@@ -68,7 +74,7 @@ func (c Cap) lend(mib int) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.lentMiB += mib
-	want := c.mib + k.overhangMiB + k.lentMiB
+	want := c.mib + k.overhangMiB + k.lentMiB + k.graceMiB
 	if want < k.setMiB {
 		want = min(max(want, c.group.UsedMiB()+c.cacheMiB()), k.setMiB)
 	}
@@ -96,8 +102,26 @@ func (c Cap) hasPIDs() bool { return c.group.PIDCount()+startPIDs <= c.pids }
 // Respect has the ledger admit only what fits under the cap. It must be called before the ledger is used.
 func (l *Ledger) Respect(c Cap) { l.cap = &c }
 
+// Loosen raises the kernel's cap a little, for as long as the pressure is critical.
+func (l *Ledger) Loosen() error { return l.setGrace(true) }
+
 // Tighten brings the kernel's cap down as far as the sandboxes have shrunk.
-func (l *Ledger) Tighten() error { return l.raiseCap(0) }
+func (l *Ledger) Tighten() error { return l.setGrace(l.Pressure().IsCritical()) }
+
+func (l *Ledger) setGrace(on bool) error {
+	if l.cap == nil {
+		return nil
+	}
+	mib := 0
+	if on {
+		mib = min(l.cap.reserveMiB(), largestGraceMiB)
+	}
+	k := l.cap.kernel
+	k.mu.Lock()
+	k.graceMiB = mib
+	k.mu.Unlock()
+	return l.cap.lend(0)
+}
 
 func (l *Ledger) raiseCap(mib int) error {
 	if l.cap == nil {

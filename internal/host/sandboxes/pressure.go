@@ -49,6 +49,9 @@ func (s *Service) watchMemory(ctx context.Context) {
 	measuredMiB, holding := 0, false
 	for {
 		p := s.cfg.Memory.Pressure()
+		if p.IsCritical() {
+			_ = s.cfg.Memory.Loosen() // followCap tries again, and reports
+		}
 		hold := p.SpareMiB < 0 || p.IsCritical() && s.relief.suspends.Load() > 0
 		// Reading every machine is worth it only once their sum has moved.
 		step := max(p.ReserveMiB/8, noticeableMiB)

@@ -151,6 +151,19 @@ func TestAFullHostKillsInTheSandboxThatGrew(t *testing.T) {
 	assert.Equal(t, postgres, n.Postmaster(t)[0])
 }
 
+// Many processes have large page tables, and none of them frees much alone.
+func TestALeakOfManyProcessesKeepsItsSandbox(t *testing.T) {
+	mib := Scaled(1024, 384)
+	n := smallHost(t, mib)
+	b := n.NewBox(t, client.CreateRequest{Size: client.Size{MemoryMiB: mib}, TimeoutSeconds: new(3600)})
+	b.Write("kept", "a file")
+	const leak = "while :; do { dd if=/dev/zero bs=16M count=1 || kill -9 $$; } | sleep 3600 & sleep 0.1; done"
+	s := b.Start(client.CommandRequest{Shell: leak, TimeoutSeconds: 3600})
+	assert.Equal(t, 137, Must(s.Copy(io.Discard, io.Discard))(t))
+	assert.True(t, s.Exit.OutOfMemory)
+	assert.Equal(t, "a file", b.Sh("cat kept"))
+}
+
 func TestALowerMemoryCapKillsNothing(t *testing.T) {
 	n := smallHost(t, 2048)
 	busy, idle := n.NewBox(t, client.CreateRequest{}), n.NewBox(t, client.CreateRequest{})

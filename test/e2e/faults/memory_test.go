@@ -15,14 +15,8 @@ import (
 // faultHostMiB is the host's memory cap. All the workers' sandboxes together use less than half of it.
 var faultHostMiB = Scaled(1024, 512)
 
-// leakScript takes 16 MiB more, ten times a second, until it is killed.
-func leakScript() string {
-	grow := "busybox dd if=/dev/zero bs=16M count=1"
-	if Runtime == "firecracker" { // whose kernel kills only one dd
-		grow = "{ " + grow + " || kill -9 $$; }"
-	}
-	return "while :; do " + grow + " | sleep 3600 & sleep 0.1; done"
-}
+// leakScript takes 16 MiB more, ten times a second, until any of its processes is killed.
+const leakScript = "while :; do { busybox dd if=/dev/zero bs=16M count=1 || kill -9 $$; } | sleep 3600 & sleep 0.1; done"
 
 // fillMemory needs a daemon that is running, so all of it happens once the daemon has left its point.
 func (in *injector) fillMemory(*Node) func() { return in.leakUntilKilled }
@@ -51,7 +45,7 @@ func (in *injector) leakUntilKilled() {
 func (in *injector) runLeak(id string) (client.Exit, error) {
 	calls, cancel := context.WithTimeout(ctx, 3*Patience)
 	defer cancel()
-	result, err := in.host.Run(calls, id, client.CommandRequest{Shell: leakScript(), TimeoutSeconds: lifetime})
+	result, err := in.host.Run(calls, id, client.CommandRequest{Shell: leakScript, TimeoutSeconds: lifetime})
 	if err == nil {
 		return result.Exit, nil
 	}

@@ -7,7 +7,7 @@ type AuditEntry struct {
 	ID        int64     `json:"id"`
 	Time      time.Time `json:"time"`
 	Tenant    string    `json:"tenant"`
-	Actor     string    `json:"actor" doc:"A key's id, system, token or anonymous; for secret.use, the sandbox."`
+	Actor     string    `json:"actor" doc:"A person, a key's id, system, token, anonymous, or a secret's sandbox."`
 	Action    string    `json:"action"`
 	Target    string    `json:"target"`
 	Outcome   string    `json:"outcome" doc:"ok or denied."`
@@ -29,18 +29,4 @@ type AuditOptions struct {
 	Since, Until                           time.Time
 	Cursor                                 string
 	Limit                                  int
-}
-
-// Usage is what one tenant's own sandboxes used.
-type Usage struct {
-	Tenant         string  `json:"tenant"`
-	SandboxSeconds float64 `json:"sandbox_seconds"`
-	VCPUSeconds    float64 `json:"vcpu_seconds"`
-	GiBSeconds     float64 `json:"gib_seconds"`
-}
-
-// UsageReport covers a subtree over a period.
-type UsageReport struct {
-	Tenants []Usage `json:"tenants"`
-	Total   Usage   `json:"total"`
 }

@@ -12,4 +12,5 @@ type Event struct {
 	Tenant  string `json:"tenant"`
 	Sandbox string `json:"sandbox"`
 	Detail  string `json:"detail" doc:"The template, or a reason."`
+	Owner   string `json:"owner,omitempty" doc:"The sandbox's. A webhook's events lack it."`
 }

@@ -106,7 +106,23 @@ type Refusal struct {
 	Tenant  string `json:"tenant"`
 	Ended   bool   `json:"ended" doc:"The sandbox is deleted or lost, so its policy cannot change."`
 	Allow   string `json:"allow,omitempty" doc:"The host to allow, if the sandbox's own policy refused it."`
+	Now     string `json:"now,omitempty" doc:"With allow: allowed if it would pass now, forbidden if a tenant refuses."`
 	Decision
+}
+
+// The values of Refusal.Now.
+const (
+	NowAllowed   = "allowed"
+	NowForbidden = "forbidden"
+)
+
+// NetworkEdit replaces what a policy allows and denies, and keeps its other parts.
+type NetworkEdit struct {
+	Default string   `json:"default,omitempty"`
+	Allow   []string `json:"allow,omitzero"`
+	Deny    []string `json:"deny,omitempty"`
+
+	IfRevision *int `json:"if_revision,omitempty" doc:"Refuse the edit unless this is the sandbox's revision."`
 }
 
 // RefusalList is one page of refusals, newest first.
@@ -127,6 +143,8 @@ type SecretRequest struct {
 	Hosts []string `json:"hosts,omitzero" doc:"The only hosts that it may be sent to. If absent, a binding stays."`
 
 	Metadata map[string]string `json:"metadata,omitzero" doc:"If absent, existing metadata stays."`
+
+	IfVersion *int `json:"if_version,omitempty" doc:"Refuse the write unless this is its version. 0 means none yet."`
 }
 
 // Secret describes a secret, without its value.
@@ -139,6 +157,7 @@ type Secret struct {
 	Version   int               `json:"version"`
 	CreatedAt time.Time         `json:"created_at"`
 	UpdatedAt time.Time         `json:"updated_at"`
+	Owner     string            `json:"owner,omitempty" doc:"If set, only this owner's sandboxes use it."`
 }
 
 // SecretList is a tenant's own secrets and those that it inherits.

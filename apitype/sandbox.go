@@ -52,13 +52,14 @@ type Size struct {
 // Sandbox describes a sandbox.
 type Sandbox struct {
 	ID       string `json:"id"`
-	State    string `json:"state" doc:"running, paused, suspended or lost."`
-	Reason   string `json:"reason,omitempty" doc:"Why it was lost, as oom, or suspended, as memory_pressure."`
+	State    string `json:"state" doc:"running, paused, suspended or lost; in a listing of ended ones, also deleted."`
+	Reason   string `json:"reason,omitempty" doc:"Why it ended, as oom, or was suspended, as memory_pressure."`
 	Source   string `json:"source" doc:"warm, restore or boot."`
 	PoolMiss string `json:"pool_miss,omitempty" doc:"In the reply to a create, why it was not a warm one."`
 	Runtime  string `json:"runtime"`
 	Host     string `json:"host"`
 	Tenant   string `json:"tenant" doc:"Empty for the root tenant."`
+	Owner    string `json:"owner,omitempty" doc:"The owner of the key that made it."`
 	Template string `json:"template"`
 	Image    string `json:"image,omitempty" doc:"The image that it, or the sandbox that it is a copy of, came from."`
 	Digest   string `json:"image_digest,omitempty" doc:"What that image's tag stood for then."`
@@ -80,6 +81,11 @@ type Sandbox struct {
 	SoftTimeout bool `json:"soft_timeout,omitempty" doc:"Nobody chose its timeout, so use postpones expires_at."`
 
 	KeepSuspendedSeconds int `json:"keep_suspended_seconds,omitempty"`
+
+	KeptUntil *time.Time `json:"kept_until,omitempty" doc:"When it is deleted, if it stays suspended."`
+	EndedAt   *time.Time `json:"ended_at,omitempty" doc:"Only in a listing of ended ones."`
+	EndedBy   string     `json:"ended_by,omitempty" doc:"Likewise: a person, a key's owner, or system."`
+	Revision  int        `json:"revision,omitempty" doc:"Rises when its policy changes."`
 
 	TrafficToken string `json:"traffic_token,omitempty" doc:"Opens its ports. Not in listings, and not for viewers."`
 
@@ -129,6 +135,7 @@ type UpdateRequest struct {
 type SandboxList struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
 	Next      string    `json:"next,omitempty" doc:"The cursor of the next page, if there is one."`
+	Total     *int      `json:"total,omitempty" doc:"How many match on all pages, up to 100,000. Only with total=true."`
 }
 
 // Shape is a Size in which every field is set. A snapshot restores only at the shape that it was taken at.

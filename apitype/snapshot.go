@@ -28,7 +28,22 @@ type SnapshotRequest struct {
 	Name   string `json:"name,omitempty" doc:"A name or name:tag to use as a template, beside the snapshot's id."`
 	Memory *bool  `json:"memory,omitempty" doc:"False keeps only the disk, which boots at any size."`
 
+	Metadata       map[string]string `json:"metadata,omitempty"`
+	ExpiresSeconds int               `json:"expires_seconds,omitempty" doc:"Default: its tenant's retention, or never."`
+
 	IdempotencyKey string `json:"-"`
+}
+
+// SnapshotUpdate changes the fields that are present.
+type SnapshotUpdate struct {
+	Metadata       map[string]string `json:"metadata,omitzero" doc:"Replaces all of it."`
+	ExpiresSeconds *int              `json:"expires_seconds,omitempty" doc:"From now. 0 is the retention, or never."`
+}
+
+// SnapshotFilter selects snapshots. Zero fields select everything.
+type SnapshotFilter struct {
+	Sandbox, Name, Owner string
+	Metadata             map[string]string
 }
 
 // RollbackRequest puts a sandbox back to how it was. Its volumes stay as they are.
@@ -47,6 +62,10 @@ type Snapshot struct {
 	Size
 	StoredBytes int64     `json:"stored_bytes" doc:"Without the pages that are charged to another snapshot."`
 	CreatedAt   time.Time `json:"created_at"`
+
+	Owner     string            `json:"owner,omitempty" doc:"The owner of the key that took it."`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	ExpiresAt *time.Time        `json:"expires_at,omitempty"`
 }
 
 // SnapshotList is one page of snapshots, newest first.

@@ -6,11 +6,19 @@ const (
 	StateRunning = "running"
 	// StatePaused is a sandbox that is frozen in its host's memory. It still counts against limits, and still expires.
 	StatePaused = "paused"
-	// StateSuspended is a sandbox that is stored as a snapshot. It uses only storage, and does not expire.
+	// StateSuspended is a sandbox that is stored as a snapshot. It uses only storage, and has no timeout.
 	StateSuspended = "suspended"
 	// StateLost is a sandbox whose machine died, for the cause in Sandbox.Reason. It is listed for a day.
 	StateLost = "lost"
+	// StateDeleted is seen only in a listing of StateEnded.
+	StateDeleted = "deleted"
 )
+
+// StateEnded is a listing's filter for the sandboxes that are lost or deleted.
+const StateEnded = "ended"
+
+// OwnerMe stands for the caller's own owner, wherever a request names an owner.
+const OwnerMe = "me"
 
 // ReasonMemoryPressure is the Sandbox.Reason of one that its host has suspended for room.
 // Its next use wakes it, and its timeout still runs.

@@ -28,6 +28,15 @@ type TenantRequest struct {
 
 	HideCommands *bool `json:"hide_commands,omitempty" doc:"Keep command lines out of history. Default: unchanged."`
 	PackageCache *bool `json:"package_cache,omitempty" doc:"Keep its own packages on each host. Default: unchanged."`
+
+	IfVersion *int `json:"if_version,omitempty" doc:"Refuse the write unless this is its version. 0 is a new tenant's."`
+}
+
+// Retention is how long a tenant, and all below it, keep what they store from now on.
+// In a request an absent field stays as it is, and 0 is for ever.
+type Retention struct {
+	SnapshotSeconds  *int `json:"snapshot_seconds,omitempty"`
+	SuspendedSeconds *int `json:"suspended_seconds,omitempty"`
 }
 
 // Tenant is a node of the tree.
@@ -36,6 +45,8 @@ type Tenant struct {
 	TenantRequest
 	Use       Use       `json:"use"`
 	CreatedAt time.Time `json:"created_at"`
+	Retention Retention `json:"retention,omitzero"`
+	Version   int       `json:"version,omitempty" doc:"Counts the writes of its limits and its policy."`
 }
 
 // TenantList is one page of tenants, in order of path.
@@ -47,9 +58,12 @@ type TenantList struct {
 // KeyRequest makes an API key for a tenant and all below it.
 type KeyRequest struct {
 	Tenant    *string    `json:"tenant,omitempty" doc:"Default: the caller's."`
-	Role      string     `json:"role" doc:"admin, user or viewer."`
+	Role      string     `json:"role" doc:"admin, user, member or viewer."`
 	Name      string     `json:"name,omitempty"`
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+	Owner     string     `json:"owner,omitempty" doc:"Who owns what it makes. Default: the key alone."`
+
+	IdempotencyKey string `json:"-"`
 }
 
 // Key describes an API key.
@@ -61,6 +75,8 @@ type Key struct {
 	Name      string     `json:"name"`
 	CreatedAt time.Time  `json:"created_at"`
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+	Owner     string     `json:"owner,omitempty"`
+	Session   bool       `json:"session,omitempty" doc:"A person got it by signing in."`
 }
 
 // KeyList is the keys in the caller's subtree.
@@ -73,7 +89,9 @@ type Identity struct {
 	ID        string     `json:"id"`
 	Name      string     `json:"name"`
 	Tenant    string     `json:"tenant" doc:"The one that it acts as."`
-	Role      string     `json:"role" doc:"admin, user or viewer."`
+	Role      string     `json:"role" doc:"admin, user, member or viewer."`
 	Operator  bool       `json:"operator" doc:"It is an admin's key of the root tenant."`
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+	Owner     string     `json:"owner,omitempty"`
+	Session   bool       `json:"session,omitempty" doc:"A person got it by signing in."`
 }

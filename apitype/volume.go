@@ -27,6 +27,7 @@ type Volume struct {
 	SizeMiB   int       `json:"size_mib"`
 	UsedBytes *int64    `json:"used_bytes,omitempty" doc:"Not in listings."`
 	CreatedAt time.Time `json:"created_at"`
+	Owner     string    `json:"owner,omitempty"`
 }
 
 // VolumeList is a tenant's volumes.

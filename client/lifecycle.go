@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"net/url"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 )
@@ -55,9 +56,26 @@ func (c *Client) CreateSnapshot(ctx context.Context, id string, req SnapshotRequ
 
 // Snapshots returns one page of snapshots, of one sandbox if it is named.
 func (c *Client) Snapshots(ctx context.Context, sandbox, cursor string) (*SnapshotList, error) {
-	return call[SnapshotList](ctx, c, request{
-		method: "GET", path: path("snapshots"), query: params("sandbox", sandbox, "cursor", cursor),
-	})
+	return c.SnapshotsMatching(ctx, SnapshotFilter{Sandbox: sandbox}, cursor)
+}
+
+func snapshotQuery(f SnapshotFilter, cursor string) url.Values {
+	return withMetadata(params("sandbox", f.Sandbox, "name", f.Name, "owner", f.Owner, "cursor", cursor), f.Metadata)
+}
+
+// SnapshotsMatching returns one page of the snapshots that match.
+func (c *Client) SnapshotsMatching(ctx context.Context, f SnapshotFilter, cursor string) (*SnapshotList, error) {
+	return call[SnapshotList](ctx, c, request{method: "GET", path: path("snapshots"), query: snapshotQuery(f, cursor)})
+}
+
+// UpdateSnapshot changes a snapshot's metadata or its expiry.
+func (c *Client) UpdateSnapshot(ctx context.Context, id string, req SnapshotUpdate) (*Snapshot, error) {
+	return call[Snapshot](ctx, c, request{method: "PATCH", path: path("snapshots", id), json: req})
+}
+
+// DeleteSnapshots removes every snapshot that matches. The filter must not be empty, and takes no name.
+func (c *Client) DeleteSnapshots(ctx context.Context, f SnapshotFilter) (*Deleted, error) {
+	return call[Deleted](ctx, c, request{method: "DELETE", path: path("snapshots"), query: snapshotQuery(f, "")})
 }
 
 // DeleteSnapshot leaves the sandboxes that were made from it as they are.

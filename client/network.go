@@ -21,6 +21,11 @@ func (c *Client) SetNetwork(ctx context.Context, id string, policy Network) (*Ne
 	return call[Network](ctx, c, request{method: "PUT", path: path("sandboxes", id, "network"), json: policy})
 }
 
+// EditNetwork replaces what a sandbox's policy allows and denies, and keeps its other parts.
+func (c *Client) EditNetwork(ctx context.Context, id string, edit NetworkEdit) (*Network, error) {
+	return call[Network](ctx, c, request{method: "PATCH", path: path("sandboxes", id, "network"), json: edit})
+}
+
 // EgressLog returns a sandbox's newest decisions. They outlive it by a day.
 func (c *Client) EgressLog(ctx context.Context, id string) (*DecisionList, error) {
 	return call[DecisionList](ctx, c, request{method: "GET", path: path("sandboxes", id, "network", "log")})
@@ -41,7 +46,13 @@ func (c *Client) Refusals(ctx context.Context, sandbox, cursor string) (*apitype
 
 // PutSecret stores or replaces a secret.
 func (c *Client) PutSecret(ctx context.Context, name string, req SecretRequest) (*Secret, error) {
-	return call[Secret](ctx, c, request{method: "PUT", path: path("secrets", name), json: req})
+	return c.PutSecretOf(ctx, "", name, req)
+}
+
+// PutSecretOf is PutSecret for a secret that only one owner's sandboxes use. The owner may be apitype.OwnerMe.
+func (c *Client) PutSecretOf(ctx context.Context, owner, name string, req SecretRequest) (*Secret, error) {
+	r := request{method: "PUT", path: path("secrets", name), query: params("owner", owner), json: req}
+	return call[Secret](ctx, c, r)
 }
 
 // Secrets lists the secrets that the caller's sandboxes can use.
@@ -51,7 +62,12 @@ func (c *Client) Secrets(ctx context.Context) (*SecretList, error) {
 
 // DeleteSecret removes a secret.
 func (c *Client) DeleteSecret(ctx context.Context, name string) error {
-	return c.send(ctx, request{method: "DELETE", path: path("secrets", name)})
+	return c.DeleteSecretOf(ctx, "", name)
+}
+
+// DeleteSecretOf removes a secret that PutSecretOf has stored.
+func (c *Client) DeleteSecretOf(ctx context.Context, owner, name string) error {
+	return c.send(ctx, request{method: "DELETE", path: path("secrets", name), query: params("owner", owner)})
 }
 
 // Reseal encrypts everything again under the first key of the master key file.

@@ -68,11 +68,18 @@ type ListOptions struct {
 	Metadata        map[string]string
 	Cursor          string
 	Limit           int
+	ID, Owner       string
+	// Total asks for SandboxList.Total.
+	Total bool
 }
 
 // List returns one page of sandboxes.
 func (c *Client) List(ctx context.Context, o ListOptions) (*SandboxList, error) {
-	query := params("state", o.State, "template", o.Template, "cursor", o.Cursor, "limit", number(o.Limit))
+	query := params("state", o.State, "template", o.Template, "cursor", o.Cursor, "limit", number(o.Limit),
+		"id", o.ID, "owner", o.Owner)
+	if o.Total {
+		query.Set("total", "true")
+	}
 	query = withMetadata(query, o.Metadata)
 	return call[SandboxList](ctx, c, request{method: "GET", path: path("sandboxes"), query: query})
 }

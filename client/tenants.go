@@ -33,9 +33,14 @@ func (c *Client) DeleteTenant(ctx context.Context, tenant string) error {
 	return c.send(ctx, request{method: "DELETE", path: tenantPath(tenant)})
 }
 
+// SetRetention sets how long the caller's tenant keeps new snapshots and newly suspended sandboxes.
+func (c *Client) SetRetention(ctx context.Context, req Retention) (*Tenant, error) {
+	return call[Tenant](ctx, c, request{method: "PATCH", path: path("retention"), json: req})
+}
+
 // CreateKey returns the only copy of a new key.
 func (c *Client) CreateKey(ctx context.Context, req KeyRequest) (*Key, error) {
-	r := request{method: "POST", path: path("keys"), json: req}
+	r := request{method: "POST", path: path("keys"), json: req, headers: idempotent(req.IdempotencyKey)}
 	return undoable(ctx, c, r, call[Key], func(ctx context.Context, key *Key) error { return c.RevokeKey(ctx, key.ID) })
 }
 
@@ -73,11 +78,21 @@ func (c *Client) ExportAudit(ctx context.Context, o AuditOptions) (io.ReadCloser
 
 // Usage reports on a subtree. Zero times mean the beginning and now.
 func (c *Client) Usage(ctx context.Context, tenant string, since, until time.Time) (*UsageReport, error) {
-	return call[UsageReport](ctx, c, request{
-		method: "GET",
-		path:   path("usage"),
-		query:  params("tenant", tenant, "since", instant(since), "until", instant(until)),
-	})
+	return c.UsageWith(ctx, UsageOptions{Tenant: tenant, Since: since, Until: until})
+}
+
+func usageQuery(o UsageOptions) url.Values {
+	return params("tenant", o.Tenant, "since", instant(o.Since), "until", instant(o.Until), "group_by", o.GroupBy)
+}
+
+// UsageWith is Usage with options.
+func (c *Client) UsageWith(ctx context.Context, o UsageOptions) (*UsageReport, error) {
+	return call[UsageReport](ctx, c, request{method: "GET", path: path("usage"), query: usageQuery(o)})
+}
+
+// ExportUsage returns a report as CSV.
+func (c *Client) ExportUsage(ctx context.Context, o UsageOptions) (io.ReadCloser, error) {
+	return c.stream(ctx, request{method: "GET", path: path("usage", "export"), query: usageQuery(o)})
 }
 
 // Events passes fn each lifecycle event after the one with that id, or from now if it is empty,

@@ -59,6 +59,11 @@ type (
 	PoolRequest      = apitype.PoolRequest
 	Ports            = apitype.Ports
 	RegistryAuth     = apitype.RegistryAuth
+	NetworkEdit      = apitype.NetworkEdit
+	Retention        = apitype.Retention
+	SnapshotFilter   = apitype.SnapshotFilter
+	SnapshotUpdate   = apitype.SnapshotUpdate
+	UsageOptions     = apitype.UsageOptions
 	Resealed         = apitype.Resealed
 	ResumeRequest    = apitype.ResumeRequest
 	Sandbox          = apitype.Sandbox

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -55,6 +56,25 @@ func Allow(n apitype.Network, host string) (apitype.Network, error) {
 	}
 	_, err = Compile(&n)
 	return n, err
+}
+
+// Passes reports whether a refusal of that kind, whose entry was host, would not be repeated.
+func (p *Policy) Passes(kind, host string) bool {
+	r, err := parseHost(host)
+	if err != nil {
+		return false
+	}
+	t := target{name: r.name, addr: r.prefix.Addr(), port: cmp.Or(r.port, 443)}
+	var v verdict
+	switch proto := protocol(kind); {
+	case t.name == "":
+		v, _ = p.toAddress(t)
+	case proto == plainTCP, proto == plainHTTP, proto == withTLS:
+		v = p.toName(t, proto, proto != plainTCP)
+	default:
+		v = p.lookup(t.name)
+	}
+	return v.action != refuse
 }
 
 // withoutDenial returns the entries of deny, less those that deny only what is wanted.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -257,8 +256,8 @@ func (f *flow) dial(ctx context.Context, to target) (originConn, error) {
 
 // relay copies both ways, in the kernel unless the sandbox has a rate, and passes on each side's end or failure.
 func (f *flow) relay(origin *net.TCPConn, first []byte) {
-	pipe := func(to io.Writer, from io.Reader, closeWrite func() error) {
-		if _, err := io.Copy(to, from); err != nil {
+	finish := func(err error, closeWrite func() error) {
+		if err != nil {
 			reset(origin)
 			reset(f.guest)
 		}
@@ -266,8 +265,14 @@ func (f *flow) relay(origin *net.TCPConn, first []byte) {
 	}
 	paced := f.paced(origin)
 	var wg sync.WaitGroup
-	wg.Go(func() { pipe(paced, io.MultiReader(bytes.NewReader(first), f.guest), origin.CloseWrite) })
-	pipe(f.guest, paced, f.guest.CloseWrite)
+	wg.Go(func() {
+		err := copyCounted(paced, bytes.NewReader(first), f.link.countSent)
+		if err == nil {
+			err = copyCounted(paced, f.guest, f.link.countSent)
+		}
+		finish(err, origin.CloseWrite)
+	})
+	finish(copyCounted(f.guest, paced, f.link.countReceived), f.guest.CloseWrite)
 	wg.Wait()
 }
 

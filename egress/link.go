@@ -36,9 +36,10 @@ type Owner struct {
 	Policy func() *Policy
 	Secret func(ctx context.Context, name string) (Secret, error)
 	Token  TokenFunc
-	// Record and Used must not block.
+	// Record, Used and Count must not block. Count, which may be nil, is told of the bytes to and from origins.
 	Record func(Decision)
 	Used   func(secret, host string)
+	Count  func(sent, received int64)
 	// BytesPerSecond, if set, limits each direction of all its connections together.
 	BytesPerSecond int
 }

@@ -110,7 +110,7 @@ func (f *flow) serveHTTP(first []byte, cause error) {
 		if err != nil {
 			return nil, err
 		}
-		return f.paced(conn), nil
+		return meteredConn{f.paced(conn), f.link}, nil
 	})
 	defer transport.CloseIdleConnections()
 	server := &http.Server{

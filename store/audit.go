@@ -40,24 +40,20 @@ type AuditFilter struct {
 // Entries writes only the conditions that are set, and has each query planned for its values, on which the best
 // index depends. The order is by time and not by id, so that a period far in the past is as quick to find as any.
 func (s *Store) Entries(ctx context.Context, f AuditFilter) ([]model.Entry, error) {
-	where := "true"
-	and := func(set bool, condition string) {
-		if set {
-			where += " AND " + condition
-		}
-	}
-	and(f.Actor != "", "actor = @actor")
+	where := conditions{"true"}
+	where.addIf(f.Actor != "", "actor = @actor")
 	isWord := f.Action != "" && !strings.Contains(f.Action, ".")
-	and(f.Action != "" && !isWord, "action = @action")
-	and(isWord, "action = ANY (ARRAY("+actionsWithWord+"))")
-	and(f.Target != "", "target = @target")
-	and(f.Outcome != "", "outcome = @outcome")
-	and(!f.Since.IsZero(), "at >= @since")
-	and(!f.Until.IsZero(), "at < @until")
-	and(f.Before != 0, "(at, id) < ((SELECT at FROM audit WHERE id = @before), @before)")
-	and(f.Scope != "", "(tenant = @scope OR tenant > @scope || '/' AND tenant < @scope || '0')") // '0' follows '/'
+	where.addIf(f.Action != "" && !isWord, "action = @action")
+	where.addIf(isWord, "action = ANY (ARRAY("+actionsWithWord+"))")
+	where.addIf(f.Target != "", "target = @target")
+	where.addIf(f.Outcome != "", "outcome = @outcome")
+	where.addIf(!f.Since.IsZero(), "at >= @since")
+	where.addIf(!f.Until.IsZero(), "at < @until")
+	where.addIf(f.Before != 0, "(at, id) < ((SELECT at FROM audit WHERE id = @before), @before)")
+	// '0' follows '/'.
+	where.addIf(f.Scope != "", "(tenant = @scope OR tenant > @scope || '/' AND tenant < @scope || '0')")
 	return query(ctx, s.db, pgx.RowToStructByPos[model.Entry],
-		`SELECT `+entryColumns+` FROM audit WHERE `+where+` ORDER BY at DESC, id DESC LIMIT @limit`,
+		`SELECT `+entryColumns+` FROM audit WHERE `+where.String()+` ORDER BY at DESC, id DESC LIMIT @limit`,
 		pgx.QueryExecModeDescribeExec, pgx.NamedArgs{
 			"actor": f.Actor, "action": f.Action, "target": f.Target, "outcome": f.Outcome,
 			"since": f.Since, "until": f.Until, "before": f.Before, "scope": f.Scope, "limit": f.Limit,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/internal/node/pgtest"
 	"github.com/hearth-sandbox/hearth/store"
 )
@@ -53,7 +54,7 @@ func BenchmarkQueriesWithALongPast(b *testing.B) {
 		"audit/leaf-long-ago":    audit(store.AuditFilter{Scope: "t7/507", Action: "command.run", Until: longAgo}),
 		"audit/subtree-long-ago": audit(store.AuditFilter{Scope: "t7", Until: time.Now().Add(-120 * time.Hour)}),
 		"list/all":               list(store.SandboxFilter{}),
-		"list/leaf":              list(store.SandboxFilter{Scope: "t7/507"}),
+		"list/leaf":              list(store.SandboxFilter{Scope: model.Scope{Tenant: "t7/507"}}),
 		"list/metadata":          list(store.SandboxFilter{Metadata: map[string]string{"n": "51"}}),
 	} {
 		b.Run(name, func(b *testing.B) {

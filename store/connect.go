@@ -34,6 +34,8 @@ type Config struct {
 	Accept func(model.Membership) error
 	// Node is whose Membership that is.
 	Node string
+	// KeepSchema is for a tool that runs beside a daemon. It refuses a database that would have to be migrated.
+	KeepSchema bool
 }
 
 // Open connects and brings the schema up to date. Nodes may do so at the same time.
@@ -57,7 +59,7 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	if err := s.readPassword(ctx, cfg.ConnConfig); err != nil {
 		return nil, err
 	}
-	schema, err := migrate(ctx, cfg.ConnConfig, c.checkMembership)
+	schema, err := migrate(ctx, cfg.ConnConfig, c)
 	if err != nil {
 		if mayPass(err) {
 			return nil, fmt.Errorf("%w: %w", errDown, err)

@@ -12,11 +12,13 @@ import (
 // Events commit in the order of their ids, so a reader that passes its last id misses none.
 func (s *Store) EventsAfter(ctx context.Context, after int64, limit int) ([]apitype.Event, error) {
 	events, err := query(ctx, s.db, pgx.RowToStructByPos[apitype.Event], `
-		(SELECT id, at, action, tenant, target, detail FROM audit
+		(SELECT id, at, action, tenant, target, detail, '' FROM audit
 			WHERE id > @after AND id <= (SELECT last_audit_id FROM events_start) AND is_schema_2_event(audit)
 			ORDER BY id LIMIT @limit)
 		UNION ALL
-		(SELECT id, at, type, tenant, sandbox, detail FROM events WHERE id > @after ORDER BY id LIMIT @limit)
+		(SELECT id, at, type, tenant, sandbox, detail,
+				coalesce((SELECT options->>'owner' FROM sandboxes s WHERE s.id = events.sandbox), '')
+			FROM events WHERE id > @after ORDER BY id LIMIT @limit)
 		ORDER BY id LIMIT @limit`, args{"after": after, "limit": limit})
 	for i := range events {
 		events[i].Time = events[i].Time.UTC()

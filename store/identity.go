@@ -45,8 +45,8 @@ func (s *Store) ReplaceClusterKey(ctx context.Context, entry model.Entry, name s
 
 // Workload is a sandbox, or a template that is being started for its snapshot.
 type Workload struct {
-	Tenant  string
-	Network json.RawMessage
+	Tenant, Owner string
+	Network       json.RawMessage
 	// Building is set for a template whose policy is not recorded until its host has built it.
 	Building bool
 }
@@ -54,12 +54,12 @@ type Workload struct {
 // Workload returns nil unless the host is running it now.
 func (s *Store) Workload(ctx context.Context, host, id string) (*Workload, error) {
 	scan := func(row pgx.CollectableRow) (w Workload, err error) {
-		err = row.Scan(&w.Tenant, (*[]byte)(&w.Network), &w.Building)
+		err = row.Scan(&w.Tenant, &w.Owner, (*[]byte)(&w.Network), &w.Building)
 		return w, err
 	}
 	return first(ctx, s.db, scan, `
-		SELECT tenant, network, false FROM sandboxes s WHERE id = @id AND `+heldBy+`
-		UNION ALL SELECT tenant, setup->'network', status = 'building' AND host = @host FROM builds b
+		SELECT tenant, coalesce(options->>'owner', ''), network, false FROM sandboxes s WHERE id = @id AND `+heldBy+`
+		UNION ALL SELECT tenant, '', setup->'network', status = 'building' AND host = @host FROM builds b
 		WHERE id = @id AND kind = 'template' AND (
 			EXISTS (SELECT FROM builds x WHERE x.id = b.id AND `+builtBy+`)
 			OR EXISTS (SELECT FROM sandboxes s WHERE s.build = b.id AND `+heldBy+`)

@@ -148,17 +148,18 @@ func (s *Store) StartPointFor(ctx context.Context, host, id string) (*model.Star
 
 // NeedsSecret reports whether a host is building for a tenant, or has a sandbox or a template of that tenant's
 // whose policy names the secret. The secrets of oauth2 do not count, since a host needs only their tokens.
-func (s *Store) NeedsSecret(ctx context.Context, host, tenant, name string) (bool, error) {
+func (s *Store) NeedsSecret(ctx context.Context, host string, ref model.SecretRef) (bool, error) {
 	const namesIt = `strpos((credential - 'oauth2')::text, @reference) > 0`
 	return exists(ctx, s.db, `
 		SELECT WHERE EXISTS (
 				SELECT FROM sandboxes s, jsonb_array_elements(s.network->'credentials') credential
-				WHERE `+heldBy+` AND s.tenant = @tenant AND `+namesIt+`)
-			OR EXISTS (SELECT FROM builds x WHERE `+builtBy+` AND x.tenant = @tenant)
-			OR EXISTS (
+				WHERE `+heldBy+` AND s.tenant = @tenant AND coalesce(s.options->>'owner', '') = @owner
+					AND `+namesIt+`)
+			OR @owner = '' AND EXISTS (SELECT FROM builds x WHERE `+builtBy+` AND x.tenant = @tenant)
+			OR @owner = '' AND EXISTS (
 				SELECT FROM builds b, jsonb_array_elements(b.setup->'network'->'credentials') credential
 				WHERE b.tenant = @tenant AND `+namesIt+` AND `+warmedBy+`)`,
-		args{"host": host, "tenant": tenant, "reference": "${secret:" + name + "}"})
+		args{"host": host, "tenant": ref.Tenant, "owner": ref.Owner, "reference": "${secret:" + ref.Name + "}"})
 }
 
 // TenantsBuilding lists the tenants for which a host is building or pulling.

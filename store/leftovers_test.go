@@ -83,13 +83,14 @@ func TestATenantInheritsNothingFromAnEarlierOneOfItsName(t *testing.T) {
 	c.perform(lifecycle.ActionDelete, claim.Sandbox.Ticket)
 	failed := &model.StartPoint{ID: ident.New(), Tenant: "a", Kind: model.KindTemplate, Status: model.BuildFailed}
 	require.NoError(t, c.AddStartPoint(ctx, model.System, failed))
-	_, err = c.PutSecret(ctx, model.System, store.Secret{ID: ident.New(), Tenant: "a", Name: "s", Sealed: []byte{1}})
+	secret := store.Secret{ID: ident.New(), Tenant: "a", Name: "s", Sealed: []byte{1}}
+	_, err = c.PutSecret(ctx, model.System, secret, nil)
 	require.NoError(t, err)
 
 	require.NoError(t, c.DeleteTenant(ctx, model.System, "a"))
 	require.NoError(t, c.PutTenant(ctx, model.System, store.Tenant{Path: "a"}))
 
-	listed, err := c.Sandboxes(ctx, store.SandboxFilter{Scope: "a", Limit: 10})
+	listed, err := c.Sandboxes(ctx, store.SandboxFilter{Scope: model.Scope{Tenant: "a"}, Limit: 10})
 	require.NoError(t, err)
 	assert.Empty(t, listed)
 	claim.Sandbox.Ticket = ident.New()
@@ -99,7 +100,7 @@ func TestATenantInheritsNothingFromAnEarlierOneOfItsName(t *testing.T) {
 	build, err := c.StartPoint(ctx, failed.ID)
 	require.NoError(t, err)
 	assert.Equal(t, "", build.Tenant, "the build passes to the parent")
-	secrets, err := c.Secrets(ctx, "a", "")
+	secrets, err := c.Secrets(ctx, model.Scope{Tenant: "a"})
 	require.NoError(t, err)
 	assert.Empty(t, secrets)
 }
@@ -109,7 +110,8 @@ func TestNothingIsStoredForADeletedTenant(t *testing.T) {
 	c := newCluster(t)
 	ctx := t.Context()
 	require.NoError(t, c.DeleteTenant(ctx, model.System, "a"))
-	_, secretErr := c.PutSecret(ctx, model.System, store.Secret{ID: "s", Tenant: "a", Name: "s", Sealed: []byte{1}})
+	secret := store.Secret{ID: "s", Tenant: "a", Name: "s", Sealed: []byte{1}}
+	_, secretErr := c.PutSecret(ctx, model.System, secret, nil)
 	snapshot := &model.StartPoint{ID: "b", Tenant: "a", Kind: model.KindSnapshot, Status: model.Built}
 	for what, err := range map[string]error{
 		"secret":   secretErr,

@@ -12,8 +12,8 @@ import (
 	"github.com/hearth-sandbox/hearth/migrations"
 )
 
-// migrate returns the schema's version. It calls check first, while no other node migrates.
-func migrate(ctx context.Context, cfg *pgx.ConnConfig, check func(context.Context, *pgx.Conn) error) (int64, error) {
+// migrate returns the schema's version. It checks the membership first, while no other node migrates.
+func migrate(ctx context.Context, cfg *pgx.ConnConfig, c Config) (int64, error) {
 	cfg = cfg.Copy()
 	cfg.ConnectTimeout *= 5 // a node that starts on a busy machine has no request to fail fast for
 	cfg.RuntimeParams["application_name"] = "hearth-migrate"
@@ -36,13 +36,16 @@ func migrate(ctx context.Context, cfg *pgx.ConnConfig, check func(context.Contex
 		return 0, err
 	}
 	defer func() { _ = locker.SessionUnlock(ctx, conn) }()
-	err = conn.Raw(func(raw any) error { return check(ctx, raw.(*stdlib.Conn).Conn()) })
+	err = conn.Raw(func(raw any) error { return c.checkMembership(ctx, raw.(*stdlib.Conn).Conn()) })
 	if err != nil {
 		return 0, err
 	}
 	provider, err := goose.NewProvider(goose.DialectPostgres, db, migrations.FS)
 	if err != nil {
 		return 0, err
+	}
+	if c.KeepSchema {
+		return requireCurrent(ctx, provider)
 	}
 	if _, err := provider.Up(ctx); err != nil {
 		return 0, fmt.Errorf("migrate the database: %w", err)
@@ -60,4 +63,13 @@ func migrate(ctx context.Context, cfg *pgx.ConnConfig, check func(context.Contex
 		return 0, fmt.Errorf("install the database's functions: %w", err)
 	}
 	return known, nil
+}
+
+func requireCurrent(ctx context.Context, provider *goose.Provider) (int64, error) {
+	current, known, err := provider.GetVersions(ctx)
+	if err == nil && current != known {
+		err = fmt.Errorf("the database has schema version %d, and this program %d; "+
+			"use the program of the node's own release", current, known)
+	}
+	return known, err
 }

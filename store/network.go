@@ -49,7 +49,8 @@ type Refusal struct {
 
 // RefusalFilter selects refusals. Sandbox may be empty.
 type RefusalFilter struct {
-	Scope, Sandbox string
+	Scope   model.Scope
+	Sandbox string
 	// Since leaves out the sandboxes that were created earlier.
 	Since time.Time
 	// Before and BeforeSeq are the place of the last refusal that has been seen.
@@ -70,10 +71,11 @@ func (s *Store) Refusals(ctx context.Context, f RefusalFilter) ([]Refusal, error
 			d.allow
 		FROM decisions d JOIN sandboxes s ON s.id = d.sandbox
 		WHERE NOT d.allowed AND `+sandbox+` AND within(s.tenant, @scope) AND s.created_at >= @since
+			AND @owner IN ('', s.options->>'owner')
 			AND d.at <= @before AND (d.at < @before OR d.seq < @before_seq)
 		ORDER BY d.at DESC, d.seq DESC LIMIT @limit`,
 		args{
-			"scope": f.Scope, "sandbox": f.Sandbox, "since": f.Since,
+			"scope": f.Scope.Tenant, "owner": f.Scope.Owner, "sandbox": f.Sandbox, "since": f.Since,
 			"before": f.Before, "before_seq": f.BeforeSeq, "limit": f.Limit,
 		})
 }

@@ -17,12 +17,13 @@ const projectHasEnded = `EXISTS (
 		AND ended.state = 'deleted' AND ended.reason IN ('', 'timeout', 'unused', 'shutdown'))`
 
 // Members lists the sandboxes of a Compose project that clients know of and have not deleted, oldest first.
-func (s *Store) Members(ctx context.Context, scope, project string) ([]model.Sandbox, error) {
+func (s *Store) Members(ctx context.Context, scope model.Scope, project string) ([]model.Sandbox, error) {
 	return query(ctx, s.db, scanSandbox, `
 		SELECT `+sandboxColumns+` FROM sandboxes s
 		WHERE options ? 'member' AND options #>> '{member,project}' = @project
 			AND deleted_at IS NULL AND state <> 'creating' AND within(tenant, @scope)
-		ORDER BY seq`, args{"project": project, "scope": scope})
+			AND @owner IN ('', options->>'owner')
+		ORDER BY seq`, args{"project": project, "scope": scope.Tenant, "owner": scope.Owner})
 }
 
 // finishEndedProjects deletes what is left of each project that has ended.

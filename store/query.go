@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -74,6 +75,17 @@ func query[T any](ctx context.Context, db querier, scan pgx.RowToFunc[T], sql st
 	})
 	return all, err
 }
+
+// conditions are the parts of a WHERE clause. They are this package's own text.
+type conditions []string
+
+func (c *conditions) addIf(wanted bool, condition string) {
+	if wanted {
+		*c = append(*c, condition)
+	}
+}
+
+func (c conditions) String() string { return strings.Join(c, " AND ") }
 
 // each turns a batch into one of a statement's arrays.
 func each[Row, T any](rows []Row, field func(Row) T) []T {

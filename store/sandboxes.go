@@ -1,17 +1,14 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
-	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
@@ -48,53 +45,6 @@ func (s *Store) Sandbox(ctx context.Context, id string) (*model.Sandbox, error) 
 // SandboxIDs lists every sandbox that has not ended.
 func (s *Store) SandboxIDs(ctx context.Context) ([]string, error) {
 	return column[string](ctx, s.db, `SELECT id FROM sandboxes WHERE deleted_at IS NULL AND state <> 'lost'`)
-}
-
-// SandboxFilter selects a page of sandboxes. Zero fields select everything.
-type SandboxFilter struct {
-	Scope    string
-	States   []lifecycle.State
-	Template string
-	Metadata map[string]string
-	Since    time.Time
-	// The newest come first unless Ascending is set. Position is the Seq that the last page ended with.
-	Ascending bool
-	Position  int64
-	Limit     int
-}
-
-// Sandboxes lists those that clients know of and have not deleted.
-func (s *Store) Sandboxes(ctx context.Context, f SandboxFilter) ([]model.Sandbox, error) {
-	page := `seq > @position ORDER BY seq`
-	if !f.Ascending {
-		page = `seq < @position ORDER BY seq DESC`
-		f.Position = cmp.Or(f.Position, math.MaxInt64)
-	}
-	return query(ctx, s.db, scanSandbox, `
-		SELECT `+sandboxColumns+` FROM sandboxes s
-		WHERE deleted_at IS NULL AND state <> 'creating' AND within(tenant, @scope)
-			AND (@states::text[] IS NULL OR state = ANY (@states))
-			AND @template IN ('', template, split_part(template, ':', 1))
-			AND metadata @> coalesce(@metadata::jsonb, '{}') AND created_at >= @since
-			AND `+page+` LIMIT @limit`,
-		args{
-			"scope": f.Scope, "states": f.States, "template": f.Template, "metadata": f.Metadata, "since": f.Since,
-			"position": f.Position, "limit": f.Limit,
-		})
-}
-
-// StateCount is how many sandboxes are in one state.
-type StateCount struct {
-	State lifecycle.State
-	Count int
-}
-
-// CountSandboxes counts the sandboxes that Sandboxes would list for scope.
-func (s *Store) CountSandboxes(ctx context.Context, scope string) ([]StateCount, error) {
-	return query(ctx, s.db, pgx.RowToStructByPos[StateCount], `
-		SELECT state, count(*) FROM sandboxes
-		WHERE deleted_at IS NULL AND state <> 'creating' AND within(tenant, @scope) GROUP BY state`,
-		args{"scope": scope})
 }
 
 // SandboxUpdate changes the fields that are set.

@@ -20,6 +20,12 @@ func (s *Store) Sweep(ctx context.Context, stale time.Duration) error {
 	if err := s.expireSuspended(ctx); err != nil {
 		return err
 	}
+	if err := s.expireSnapshots(ctx); err != nil {
+		return err
+	}
+	if err := s.forgetSessions(ctx); err != nil {
+		return err
+	}
 	if err := s.timeOutDisplaced(ctx); err != nil {
 		return err
 	}

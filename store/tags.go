@@ -14,8 +14,9 @@ import (
 
 // Tag is a name:tag, and the build that it points at.
 type Tag struct {
-	Owner, Name string
-	UpdatedAt   time.Time
+	// NamedBy is the tenant whose name it is.
+	NamedBy, Name string
+	UpdatedAt     time.Time
 	model.StartPoint
 }
 

@@ -36,6 +36,11 @@ type Tenant struct {
 	HidesCommands *bool
 	// CachesPackages is left as it is in the same way.
 	CachesPackages *bool
+	// PutTenant writes neither of these.
+	Retention apitype.Retention
+	Version   int
+	// IfVersion, if set, is the Version that PutTenant must find.
+	IfVersion *int
 }
 
 // Tenants lists a page of those in scope, from the one at or after from, in order of path.
@@ -45,7 +50,8 @@ func (s *Store) Tenants(ctx context.Context, scope, from string, limit int) ([]T
 		err = row.Scan(
 			&t.Path, &l.Sandboxes, &l.VCPUs, &l.MemoryMiB, &l.StorageMiB, &l.CreatesPerSecond, &l.LifetimeSeconds,
 			&u.Sandboxes, &u.VCPUs, &u.MemoryMiB, &u.StorageMiB, (*[]byte)(&t.Network), &t.CreatedAt,
-			&t.HidesCommands, &t.CachesPackages)
+			&t.HidesCommands, &t.CachesPackages, &t.Retention.SnapshotSeconds, &t.Retention.SuspendedSeconds,
+			&t.Version)
 		return t, err
 	}
 	return query(ctx, s.db, scan, `
@@ -53,7 +59,8 @@ func (s *Store) Tenants(ctx context.Context, scope, from string, limit int) ([]T
 			max_creates_per_second, max_lifetime_seconds,
 			used_sandboxes, used_vcpus, used_memory_mib, (used_bytes + 1048575) / 1048576, network, created_at,
 			EXISTS (SELECT FROM hidden_commands WHERE tenant = path),
-			EXISTS (SELECT FROM package_caches WHERE tenant = path)
+			EXISTS (SELECT FROM package_caches WHERE tenant = path),
+			keep_snapshots_seconds, keep_suspended_seconds, version
 		FROM tenants WHERE within(path, @scope) AND path >= @from ORDER BY path LIMIT @limit`,
 		args{"scope": scope, "from": from, "limit": limit})
 }
@@ -72,6 +79,12 @@ func (s *Store) PutTenant(ctx context.Context, who model.Actor, t Tenant) error 
 		if err != nil {
 			return err
 		}
+		err = requireRow(ctx, tx, staleWrite("tenant", t.Path, t.IfVersion),
+			`SELECT FROM tenants WHERE path = @path AND version = coalesce(@version::bigint, version)`,
+			args{"path": t.Path, "version": t.IfVersion})
+		if err != nil {
+			return err
+		}
 		l := t.Limits
 		return exec(ctx, tx, `
 			WITH hidden AS (INSERT INTO hidden_commands SELECT @path WHERE @hides ON CONFLICT DO NOTHING),
@@ -82,7 +95,7 @@ func (s *Store) PutTenant(ctx context.Context, who model.Actor, t Tenant) error 
 				max_storage_mib = @storage_mib, max_lifetime_seconds = @lifetime, max_creates_per_second = @rate,
 				credit = CASE WHEN max_creates_per_second IS DISTINCT FROM @rate
 					THEN greatest(@rate, 1) ELSE credit END,
-				network = @network
+				network = @network, version = version + 1
 			WHERE path = @path`,
 			args{
 				"path": t.Path, "sandboxes": l.Sandboxes, "vcpus": l.VCPUs, "memory_mib": l.MemoryMiB,
@@ -90,6 +103,14 @@ func (s *Store) PutTenant(ctx context.Context, who model.Actor, t Tenant) error 
 				"network": []byte(t.Network), "hides": t.HidesCommands, "caches": t.CachesPackages,
 			})
 	})
+}
+
+// staleWrite refuses a write whose if_version is not the stored one.
+func staleWrite(kind, name string, wanted *int) error {
+	if wanted != nil && *wanted == 0 {
+		return fault.New(apitype.CodeExists, "there is already a %s %q", kind, name)
+	}
+	return fault.New(apitype.CodeConflict, "the %s %q has been changed since it was read; read it again", kind, name)
 }
 
 // DeleteTenant removes an empty tenant, with its keys and secrets.
@@ -160,25 +181,4 @@ func requireStorage(ctx context.Context, tx querier, tenant string) error {
 			path, max_storage_mib, ceil(used_bytes / 1048576.0))
 		FROM tenants WHERE path = ANY (lineage(@tenant)) AND used_bytes > max_storage_mib * 1048576
 		ORDER BY path`, args{"tenant": tenant})
-}
-
-// Usage is what one tenant's own sandboxes used over a period.
-type Usage struct {
-	Tenant                                  string
-	SandboxSeconds, VCPUSeconds, GiBSeconds float64
-}
-
-// Usage counts the time that sandboxes in scope were running or paused between from and to.
-func (s *Store) Usage(ctx context.Context, scope string, from, to time.Time) ([]Usage, error) {
-	return query(ctx, s.db, pgx.RowToStructByPos[Usage], `
-		WITH stretches AS (
-			SELECT * FROM runs WHERE ended_at > @from
-			UNION ALL SELECT tenant, vcpus, memory_mib, assigned_at, now() FROM sandboxes
-				WHERE released_at IS NULL AND state IN ('running', 'paused')),
-		clipped AS (
-			SELECT tenant, vcpus, memory_mib,
-				date_part('epoch', least(ended_at, @to) - greatest(started_at, @from)) AS seconds
-			FROM stretches WHERE within(tenant, @scope))
-		SELECT tenant, sum(seconds), sum(seconds * vcpus), sum(seconds * memory_mib) / 1024
-		FROM clipped WHERE seconds > 0 GROUP BY tenant ORDER BY tenant`, args{"scope": scope, "from": from, "to": to})
 }

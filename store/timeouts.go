@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
@@ -46,12 +45,4 @@ func (s *Store) Timeout(ctx context.Context, id string) (time.Duration, error) {
 		return 0, NoSandbox(id)
 	}
 	return timeouts[0], nil
-}
-
-// expireSuspended deletes the sandboxes that have been suspended for as long as they were to be kept.
-func (s *Store) expireSuspended(ctx context.Context) error {
-	expire := func(sb model.Sandbox) lifecycle.Change { return lifecycle.ExpireSuspended(sb.ID, sb.Generation) }
-	return applyToEach(ctx, s.db, expire, `
-		deleted_at IS NULL AND state = 'suspended' AND NOT options ? 'displaced'
-		AND released_at < now() - (options->'keep_suspended_seconds')::integer * interval '1 s' LIMIT 1000`, nil)
 }

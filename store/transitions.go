@@ -139,11 +139,12 @@ var encodedRules = func() map[lifecycle.Action]string {
 // DeleteMatching deletes the sandboxes in scope that have all that metadata, and returns how many.
 // It leaves those that are created meanwhile.
 func (s *Store) DeleteMatching(
-	ctx context.Context, who model.Actor, scope string, metadata map[string]string,
+	ctx context.Context, who model.Actor, scope model.Scope, metadata map[string]string,
 ) (int, error) {
-	const matching = `deleted_at IS NULL AND state <> 'creating' AND within(tenant, @scope) AND metadata @> @metadata`
+	const matching = `deleted_at IS NULL AND state <> 'creating' AND within(tenant, @scope)
+		AND @owner IN ('', options->>'owner') AND metadata @> @metadata`
 	ids, err := column[string](ctx, s.db, `SELECT id FROM sandboxes WHERE `+matching,
-		args{"scope": scope, "metadata": metadata})
+		args{"scope": scope.Tenant, "owner": scope.Owner, "metadata": metadata})
 	if err != nil {
 		return 0, err
 	}
@@ -153,12 +154,12 @@ func (s *Store) DeleteMatching(
 		err := s.transact(ctx, func(tx querier) (err error) {
 			still, err = column[string](ctx, tx,
 				`SELECT id FROM sandboxes WHERE id = ANY (@ids) AND `+matching+` FOR UPDATE`,
-				args{"ids": some, "scope": scope, "metadata": metadata})
+				args{"ids": some, "scope": scope.Tenant, "owner": scope.Owner, "metadata": metadata})
 			if err != nil {
 				return err
 			}
 			_, err = applyAll(ctx, tx, each(still, func(id string) request {
-				return request{who, lifecycle.Delete(id, scope)}
+				return request{who, lifecycle.Delete(id, scope.Tenant)}
 			}))
 			return err
 		})
@@ -241,10 +242,12 @@ func replaceSnapshot(ctx context.Context, tx querier, row *model.Sandbox, saved 
 	if err := deleteStartPoint(ctx, tx, row.Snapshot); err != nil {
 		return err
 	}
+	saved.Labels = model.Labels{Owner: row.Options.Owner}
 	if err := insertStartPoint(ctx, tx, saved); err != nil {
 		return err
 	}
 	return exec(ctx, tx, `
-		UPDATE sandboxes SET snapshot = @snapshot, options = jsonb_set(options, '{numbering}', @numbering)
+		UPDATE sandboxes s SET snapshot = @snapshot,
+			options = jsonb_set(options, '{numbering}', @numbering) || jsonb_build_object('kept_until', `+keptUntil+`)
 		WHERE id = @id`, args{"id": row.ID, "snapshot": saved.ID, "numbering": numberingAfterSuspend(row, saved)})
 }

@@ -20,9 +20,10 @@ type Volume struct {
 	CreatedAt        time.Time
 	// Project, if set, is the Compose project that it ends with.
 	Project string
+	Owner   string
 }
 
-const volumeColumns = `id, tenant, name, stored_bytes, created_at, project`
+const volumeColumns = `id, tenant, name, stored_bytes, created_at, project, owner`
 
 // AddVolume refuses a name that is taken, unless by a volume with this id.
 func (s *Store) AddVolume(ctx context.Context, who model.Actor, v Volume) error {
@@ -38,9 +39,11 @@ func (s *Store) AddVolume(ctx context.Context, who model.Actor, v Volume) error 
 			return err
 		}
 		err = exec(ctx, tx, `
-			INSERT INTO volumes (id, tenant, name, stored_bytes, project) VALUES (@id, @tenant, @name, @bytes, @project)
-			ON CONFLICT DO NOTHING`,
-			args{"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit, "project": v.Project})
+			INSERT INTO volumes (id, tenant, name, stored_bytes, project, owner)
+			VALUES (@id, @tenant, @name, @bytes, @project, @owner) ON CONFLICT DO NOTHING`,
+			args{
+				"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit, "project": v.Project, "owner": v.Owner,
+			})
 		if err != nil {
 			return err
 		}

@@ -63,6 +63,7 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 			"the API's URL as the verifiers of sandboxes' identities reach it (default: https://api.DOMAIN)")
 		f.StringVar(&o.AdminKey, "admin-key", "",
 			"the operator's API key (default: made at the first start and kept in the data folder)")
+		oidcFlags(f, &o.OIDC)
 		f.DurationVar(&o.Placement.CapacityWait, "capacity-wait", 2*time.Second,
 			"how long a create waits for room before a 503")
 		f.DurationVar(&o.Placement.HostTimeout, "host-timeout", time.Minute,
@@ -111,6 +112,17 @@ func serveFlags(f *pflag.FlagSet, o *node.Options) {
 		f.StringVar(&o.PeerListen, "peer-listen", "127.0.0.1:0", "address for API nodes in other processes")
 		f.StringVar(&o.PeerAddress, "peer-address", "", "that address as they see it, if it differs")
 	}
+}
+
+func oidcFlags(f *pflag.FlagSet, o *node.OIDCOptions) {
+	f.StringVar(&o.Issuer, "oidc-issuer", "", "the OpenID Connect provider through which people sign in")
+	f.StringVar(&o.ClientID, "oidc-client-id", "", "Hearth's id there, with the redirect URI SERVER/signin/callback")
+	f.StringVar(&o.ClientSecret, "oidc-client-secret", "", "its secret, if it has one; best given as a variable")
+	f.StringSliceVar(&o.Groups, "oidc-group", nil, "GROUP=ROLE@TENANT, or GROUP=ROLE for the root tenant; repeatable")
+	f.StringSliceVar(&o.Scopes, "oidc-scope", nil, "a further scope to ask for; repeatable")
+	f.StringVar(&o.NameClaim, "oidc-name-claim", "email", "the claim that names a person")
+	f.StringVar(&o.GroupsClaim, "oidc-groups-claim", "groups", "the claim that lists a person's groups")
+	f.DurationVar(&o.Session, "oidc-session", 8*time.Hour, "how long a sign-in lasts")
 }
 
 func serveCommand(name, summary string, api, host bool) *cobra.Command {

@@ -24,6 +24,7 @@ var completions = map[string][]lister{
 	"exec": {sandboxIDs}, "shell": {sandboxIDs}, "rm": {sandboxIDs}, "port-forward": {sandboxIDs, nil},
 	"pause": {sandboxIDs}, "suspend": {sandboxIDs}, "resume": {sandboxIDs}, "fork": {sandboxIDs},
 	"rollback": {sandboxIDs, snapshotIDs}, "snapshot create": {sandboxIDs}, "snapshot rm": {snapshotIDs},
+	"snapshot set": {snapshotIDs}, "egress edit": {sandboxIDs},
 	"egress set": {sandboxIDs}, "egress log": {sandboxIDs}, "egress allow": {sandboxIDs, nil}, "ssh": {sandboxIDs},
 	"template rm": {templateNames}, "template tag": {templateNames}, "pool set": {templateNames},
 	"template logs": {buildIDs}, "template cancel": {buildIDs},

@@ -16,6 +16,8 @@ import (
 type endpoint struct {
 	URL string `json:"url"`
 	Key string `json:"api_key"`
+	// Session marks a key that a person got by signing in.
+	Session bool `json:"session,omitempty"`
 }
 
 func localNode(dataDir string) (endpoint, error) {

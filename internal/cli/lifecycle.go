@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -76,37 +75,4 @@ func resumeCommand() *cobra.Command {
 	diskOnlyFlag(cmd.Flags(), &req.Memory, "boot from the files, and leave out the memory")
 	sizeFlags(cmd.Flags(), &req.Size)
 	return cmd
-}
-
-func createSnapshotCommand() *cobra.Command {
-	var req client.SnapshotRequest
-	cmd := connected("create ID [NAME]", "Save a sandbox and print the snapshot's id", cobra.RangeArgs(1, 2),
-		interruptible(func(cmd *cobra.Command, c *client.Client, args []string) error {
-			req.Name = strings.Join(args[1:], "")
-			s, err := c.CreateSnapshot(cmd.Context(), args[0], req)
-			if err != nil {
-				return err
-			}
-			fmt.Fprintln(cmd.OutOrStdout(), s.ID)
-			return nil
-		}))
-	diskOnlyFlag(cmd.Flags(), &req.Memory, "keep only the files, which boot at any size")
-	return cmd
-}
-
-func snapshotCommand() *cobra.Command {
-	return group("snapshot", "Save sandboxes to start others from",
-		createSnapshotCommand(),
-		listing("ls", "List snapshots", cobra.NoArgs, "ID NAMES SANDBOX STORED_MIB CREATED",
-			func(s client.Snapshot) []any {
-				return []any{s.ID, strings.Join(s.Names, ","), s.Sandbox, s.StoredBytes >> 20, s.CreatedAt}
-			},
-			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Snapshot, error) {
-				return allPages(func(cursor string) ([]client.Snapshot, string, error) {
-					page, err := c.Snapshots(cmd.Context(), "", cursor)
-					page = cmp.Or(page, &client.SnapshotList{})
-					return page.Snapshots, page.Next, err
-				})
-			}),
-		eachCommand("rm SNAPSHOT...", "Delete snapshots", (*client.Client).DeleteSnapshot))
 }

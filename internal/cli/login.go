@@ -57,10 +57,12 @@ func writeLogin(path string, login endpoint) error {
 }
 
 func loginCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "login [URL]", Short: "Save a server's URL, and a key from standard input, for later commands",
+	cmd := &cobra.Command{
+		Use: "login [URL]", Short: "Sign in to a server in a browser, or with a key from standard input",
 		Args: cobra.MaximumNArgs(1), RunE: logIn,
 	}
+	cmd.Flags().Bool("sso", false, "sign in through the server's provider (default: if it has one, at a terminal)")
+	return cmd
 }
 
 func logIn(cmd *cobra.Command, args []string) error {
@@ -98,7 +100,12 @@ func askLogin(cmd *cobra.Command, args []string) (_ endpoint, err error) {
 	if login.URL == "" {
 		return login, errors.New("name the server, as in `hearth login https://hearth.example.com`")
 	}
-	if login.Key == "" || flagged != "" && flagged != login.URL {
+	hasKey := login.Key != "" && (flagged == "" || flagged == login.URL)
+	switch {
+	case wantsSignIn(cmd, login.URL, hasKey):
+		login.Key, err = signIn(cmd, login.URL)
+		login.Session = true
+	case !hasKey:
 		login.Key, err = readSecret(cmd, "API key")
 	}
 	return login, err
@@ -106,13 +113,17 @@ func askLogin(cmd *cobra.Command, args []string) (_ endpoint, err error) {
 
 func logoutCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "logout", Short: "Forget the saved login; its key stays valid", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		Use: "logout", Short: "Forget the saved login; a session ends, and a key stays valid", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			path, err := loginPath()
 			if err != nil {
 				return err
 			}
-			return os.RemoveAll(path)
+			saved, _ := readLogin() // a file that cannot be read is removed all the same
+			if err := os.RemoveAll(path); err != nil || !saved.Session {
+				return err
+			}
+			return endSession(cmd.Context(), saved)
 		},
 	}
 }

@@ -47,6 +47,20 @@ func (o *networkFlags) policy() (*client.Network, error) {
 	return n, nil
 }
 
+func editEgressCommand() *cobra.Command {
+	var edit client.NetworkEdit
+	cmd := connected("edit ID", "Replace what a sandbox's policy allows and denies, and keep its credentials",
+		cobra.ExactArgs(1), func(cmd *cobra.Command, c *client.Client, args []string) error {
+			_, err := c.EditNetwork(cmd.Context(), args[0], edit)
+			return err
+		})
+	cmd.Flags().StringVar(&edit.Default, "default", "", "allow or deny (default: deny if there is an --allow)")
+	cmd.Flags().StringSliceVar(&edit.Allow, "allow", nil, "a name, wildcard, address or CIDR; repeatable")
+	cmd.Flags().StringSliceVar(&edit.Deny, "deny", nil, "likewise; it wins over --allow")
+	cmd.MarkFlagsOneRequired("default", "allow", "deny")
+	return cmd
+}
+
 func egressCommand() *cobra.Command {
 	var o networkFlags
 	set := connected("set ID", "Replace a sandbox's policy", cobra.ExactArgs(1),
@@ -59,7 +73,7 @@ func egressCommand() *cobra.Command {
 			return err
 		})
 	o.register(set.Flags())
-	return group("egress", "Set a sandbox's network policy and see its decisions", set,
+	return group("egress", "Set a sandbox's network policy and see its decisions", set, editEgressCommand(),
 		allowCommand(), refusalsCommand(), identityCommand(),
 		listing("log ID", "Show the gateway's newest decisions", cobra.ExactArgs(1), "TIME KIND VERDICT TARGET RULE",
 			func(d client.Decision) []any {

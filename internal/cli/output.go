@@ -76,3 +76,21 @@ func printRow(w io.Writer, cells []any) {
 	}
 	fmt.Fprintln(w, strings.Join(texts, "\t"))
 }
+
+func orNever(t *time.Time) any {
+	if t == nil {
+		return "never"
+	}
+	return *t
+}
+
+// printStream copies a reply to standard output.
+func printStream(cmd *cobra.Command, open func() (io.ReadCloser, error)) error {
+	body, err := open()
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	_, err = io.Copy(cmd.OutOrStdout(), body)
+	return err
+}

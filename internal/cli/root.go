@@ -11,7 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/client"
+	"github.com/hearth-sandbox/hearth/internal/node/datadir"
 )
 
 // ServerGroup is the heading for commands that act on this machine.
@@ -129,8 +131,20 @@ func connected(use, summary string, args cobra.PositionalArgs, run action) *cobr
 			return err
 		}
 		defer c.Close()
-		return run(cmd, c, args)
+		return withAdvice(cmd, run(cmd, c, args))
 	}}
+}
+
+// withAdvice tells an operator whose node refuses its own key how to get another.
+func withAdvice(cmd *cobra.Command, err error) error {
+	if !client.IsCode(err, apitype.CodeUnauthorized) {
+		return err
+	}
+	_, used, _ := Endpoint(cmd)
+	if own, _ := datadir.ReadAdminKey(DataDir(cmd)); own == used {
+		return fmt.Errorf("%w. It is the node's admin key; %s", err, datadir.AdminKeyAdvice)
+	}
+	return err
 }
 
 func group(use, summary string, commands ...*cobra.Command) *cobra.Command {

@@ -149,27 +149,56 @@ func createBatch(cmd *cobra.Command, c *client.Client, batch client.BatchRequest
 
 func listCommand() *cobra.Command {
 	var o client.ListOptions
+	var most int
 	var metadata []string
-	cmd := listing("ls", "List sandboxes", cobra.NoArgs, "ID STATE TEMPLATE RUNTIME VCPUS MEMORY_MIB CREATED EXPIRES",
+	cmd := listing("ls", "List sandboxes", cobra.NoArgs,
+		"ID STATE TEMPLATE RUNTIME VCPUS MEMORY_MIB CREATED EXPIRES OWNER",
 		func(s client.Sandbox) []any {
 			state := strings.TrimSuffix(s.State+": "+s.Reason, ": ")
-			return []any{s.ID, state, s.Template, s.Runtime, s.VCPUs, s.MemoryMiB, s.CreatedAt, s.ExpiresAt}
+			if s.EndedBy != "" {
+				state += " (by " + s.EndedBy + ")"
+			}
+			end := cmp.Or(s.EndedAt, s.KeptUntil, &s.ExpiresAt)
+			return []any{s.ID, state, s.Template, s.Runtime, s.VCPUs, s.MemoryMiB, s.CreatedAt, *end, s.Owner}
 		},
 		func(cmd *cobra.Command, c *client.Client, _ []string) (_ []client.Sandbox, err error) {
 			o.Metadata, err = parsePairs("metadata", metadata, false)
 			if err != nil {
 				return nil, err
 			}
-			return allPages(func(cursor string) ([]client.Sandbox, string, error) {
-				o.Cursor = cursor
-				page, err := c.List(cmd.Context(), o)
-				page = cmp.Or(page, &client.SandboxList{})
-				return page.Sandboxes, page.Next, err
-			})
+			if most == 0 && strings.Contains(o.State, apitype.StateEnded) {
+				most = endedListed
+			}
+			return listNewest(cmd, c, o, cmp.Or(most, math.MaxInt))
 		})
-	cmd.Flags().StringVar(&o.State, "state", "", "only these states, separated by commas")
+	cmd.Flags().StringVar(&o.State, "state", "", "only these states, separated by commas; ended is lost or deleted")
+	cmd.Flags().StringVar(&o.Owner, "owner", "", "only those of this owner, or of \"me\"")
+	cmd.Flags().StringVar(&o.ID, "id", "", "only the one with this id")
+	cmd.Flags().IntVar(&most, "limit", 0, "only the newest so many (default: all, or 1,000 if ended ones are listed)")
 	cmd.Flags().StringArrayVar(&metadata, "metadata", nil, "only with this KEY=VALUE; repeatable")
 	return cmd
+}
+
+// endedListed is a default, since a cluster may have millions.
+const endedListed = 1000
+
+func listNewest(cmd *cobra.Command, c *client.Client, o client.ListOptions, most int) ([]client.Sandbox, error) {
+	const largestPage = 1000
+	left := most
+	return allPages(func(cursor string) ([]client.Sandbox, string, error) {
+		o.Cursor = cursor
+		o.Limit = min(left, largestPage)
+		page, err := c.List(cmd.Context(), o)
+		if err != nil {
+			return nil, "", err
+		}
+		left -= len(page.Sandboxes)
+		if left == 0 && page.Next != "" {
+			fmt.Fprintf(cmd.ErrOrStderr(), "These are the newest %d; --limit shows more.\n", most)
+			page.Next = ""
+		}
+		return page.Sandboxes, page.Next, nil
+	})
 }
 
 func removeCommand() *cobra.Command {

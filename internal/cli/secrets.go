@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -41,16 +42,24 @@ func addMasterKey(dataDir string) error {
 
 func secretCommand() *cobra.Command {
 	var req client.SecretRequest
+	var owner string
 	set := connected("set NAME", "Store a secret, read from standard input", cobra.ExactArgs(1),
 		func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
 			req.Value, err = readSecret(cmd, "Value")
 			if err != nil {
 				return err
 			}
-			_, err = c.PutSecret(cmd.Context(), args[0], req)
+			_, err = c.PutSecretOf(cmd.Context(), owner, args[0], req)
 			return err
 		})
 	set.Flags().StringSliceVar(&req.Hosts, "host", nil, "bind it to this name or wildcard; repeatable")
+	remove := eachCommand("rm NAME...", "Delete secrets",
+		func(c *client.Client, ctx context.Context, name string) error {
+			return c.DeleteSecretOf(ctx, owner, name)
+		})
+	for _, cmd := range []*cobra.Command{set, remove} {
+		cmd.Flags().StringVar(&owner, "owner", "", "only for this owner's sandboxes, or for \"me\" (a member's default)")
+	}
 	reseal := func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		done, err := c.Reseal(cmd.Context())
 		if err != nil {
@@ -70,15 +79,15 @@ func secretCommand() *cobra.Command {
 	// The key is added to this machine's node, so a saved login must not send the reseal elsewhere.
 	rotate.PreRunE = func(cmd *cobra.Command, _ []string) error { return cmd.Flags().Set("data-dir", DataDir(cmd)) }
 	return group("secret", "Manage the secrets that the gateway injects", set,
-		listing("ls", "List secrets", cobra.NoArgs, "NAME TENANT HOSTS VERSION UPDATED",
+		listing("ls", "List secrets", cobra.NoArgs, "NAME TENANT HOSTS VERSION UPDATED OWNER",
 			func(s client.Secret) []any {
-				return []any{s.Name, s.Tenant, strings.Join(s.Hosts, ","), s.Version, s.UpdatedAt}
+				return []any{s.Name, s.Tenant, strings.Join(s.Hosts, ","), s.Version, s.UpdatedAt, s.Owner}
 			},
 			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Secret, error) {
 				list, err := c.Secrets(cmd.Context())
 				return cmp.Or(list, &client.SecretList{}).Secrets, err
 			}),
-		eachCommand("rm NAME...", "Delete secrets", (*client.Client).DeleteSecret),
+		remove,
 		connected("reseal", "Encrypt all secrets again under the first key of the master key file",
 			cobra.NoArgs, reseal),
 		rotate)

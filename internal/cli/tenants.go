@@ -22,7 +22,7 @@ func tenantCommands() []*cobra.Command {
 			return c.Events(cmd.Context(), after, func(e client.Event) error { return encoder.Encode(e) })
 		})
 	events.Flags().StringVar(&after, "after", "", "start after the event with this id")
-	return []*cobra.Command{tenantCommand(), keyCommand(), auditCommand(), usageCommand(), events}
+	return []*cobra.Command{tenantCommand(), keyCommand(), retentionCommand(), auditCommand(), usageCommand(), events}
 }
 
 func ofLimit(used int64, limit *int64) string {
@@ -74,7 +74,9 @@ func tenantCommand() *cobra.Command {
 			if err != nil && !client.IsCode(err, "not_found") {
 				return err
 			}
-			req := cmp.Or(old, &client.Tenant{}).TenantRequest
+			old = cmp.Or(old, &client.Tenant{})
+			req := old.TenantRequest
+			req.IfVersion = &old.Version // or this would undo another's change
 			if err := applyLimits(&req.Limits, changes); err != nil {
 				return err
 			}
@@ -138,20 +140,38 @@ func keyCommand() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), key.Key)
 			return nil
 		}))
-	create.Flags().StringVar(&req.Role, "role", "user", "admin, user or viewer")
+	create.Flags().StringVar(&req.Role, "role", "user", "admin, user, member or viewer")
+	create.Flags().StringVar(&req.Owner, "owner", "", "who owns what it makes, such as an address (default: the key)")
 	create.Flags().StringVar(&req.Name, "name", "", "what it is for")
 	create.Flags().DurationVar(&life, "expires-in", 0, "such as 720h (default: never)")
 	return group("key", "Manage API keys", create,
-		listing("ls", "List keys", cobra.NoArgs, "ID TENANT ROLE NAME EXPIRES",
+		listing("ls", "List keys", cobra.NoArgs, "ID TENANT ROLE NAME EXPIRES OWNER",
 			func(k client.Key) []any {
-				if k.ExpiresAt == nil {
-					return []any{k.ID, k.Tenant, k.Role, k.Name, "never"}
-				}
-				return []any{k.ID, k.Tenant, k.Role, k.Name, *k.ExpiresAt}
+				return []any{k.ID, k.Tenant, k.Role, k.Name, orNever(k.ExpiresAt), k.Owner}
 			},
 			func(cmd *cobra.Command, c *client.Client, _ []string) ([]client.Key, error) {
 				list, err := c.Keys(cmd.Context())
 				return cmp.Or(list, &client.KeyList{}).Keys, err
 			}),
 		eachCommand("revoke ID...", "Revoke keys and end their streams", (*client.Client).RevokeKey))
+}
+
+func retentionCommand() *cobra.Command {
+	var snapshots, suspended seconds
+	cmd := connected("retention", "Set how long --tenant keeps what it stores from now on", cobra.NoArgs,
+		func(cmd *cobra.Command, c *client.Client, _ []string) error {
+			var req client.Retention
+			if cmd.Flags().Changed("snapshots") {
+				req.SnapshotSeconds = new(snapshots.whole())
+			}
+			if cmd.Flags().Changed("suspended") {
+				req.SuspendedSeconds = new(suspended.whole())
+			}
+			_, err := c.SetRetention(cmd.Context(), req)
+			return err
+		})
+	cmd.Flags().Var(&snapshots, "snapshots", "such as 720h; 0 is for ever")
+	cmd.Flags().Var(&suspended, "suspended", "the same for suspended sandboxes")
+	cmd.MarkFlagsOneRequired("snapshots", "suspended")
+	return cmd
 }

@@ -69,7 +69,7 @@ func TestRefusalsAreAuditedUnderTheirRequestID(t *testing.T) {
 		want = slices.Insert(want, 0, apitype.AuditEntry{
 			Tenant: "acme", Actor: viewer.Caller(t).Name, Action: "sandbox.delete", Target: "one", Outcome: "denied",
 			Address: "127.0.0.1", RequestID: viewer.Raw(t, "DELETE "+path, "").Header.Get("X-Request-Id"),
-			Detail: "this needs the role user, and the key has viewer",
+			Detail: "this needs the role member, and the key has viewer",
 		})
 	}
 	got := ct.Must(n.Audit(t.Context(), apitype.AuditOptions{Outcome: "denied"}))(t).Entries

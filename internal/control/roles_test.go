@@ -49,6 +49,7 @@ func TestEachRoutesRoleIsTheServicesOwn(t *testing.T) {
 	n.AddHost(t, 0)
 	holders := map[service.Role]*ct.Node{
 		service.Viewer:   n.As(t, "acme", "viewer"),
+		service.Member:   n.As(t, "acme", "member"),
 		service.User:     n.As(t, "acme", "user"),
 		service.Admin:    n.As(t, "acme", "admin"),
 		service.Operator: n,
@@ -58,8 +59,10 @@ func TestEachRoutesRoleIsTheServicesOwn(t *testing.T) {
 	for _, route := range control.Routes(control.Config{}) {
 		pattern := route.Method + " " + route.Path
 		// Some handlers read their object first, and the last route may have deleted it.
-		ct.Must(holders[service.Admin].PutSecret(t.Context(), "x", apitype.SecretRequest{Value: "v"}))(t)
-		request := strings.Replace(pattern, "{id}", holders[service.User].NewSandbox(t).ID, 1)
+		for _, role := range []service.Role{service.Member, service.Admin} {
+			ct.Must(holders[role].PutSecret(t.Context(), "x", apitype.SecretRequest{Value: "v"}))(t)
+		}
+		request := strings.Replace(pattern, "{id}", holders[service.Member].NewSandbox(t).ID, 1)
 		request = pathParameter.ReplaceAllString(request, "x")
 		send := func(node ct.Node, url string) ct.Reply {
 			node.URL = url

@@ -131,7 +131,7 @@ func newServer(ctx context.Context, cfg Config, routes []pipeline.Route) *server
 	s.router.GET(mint.DiscoveryPath, s.identity(ctx, func(p *mint.Published) any { return p.Discovery }))
 	s.router.GET(mint.KeysPath, s.identity(ctx, func(p *mint.Published) any { return p.KeySet }))
 	console.Register(s.router)
-	for _, route := range routes {
+	for _, route := range slices.Concat(routes, rest.SignInRoutes(cfg.Service)) {
 		s.add(route)
 	}
 	s.add(ports.BrowserRoute(cfg.Service, rest.WriteError))

@@ -199,8 +199,8 @@ type NetworkControl interface {
 	Notifications
 	// Ceilings lists the tenants that have a policy, from the root down.
 	Ceilings(ctx context.Context) ([]model.Ceiling, error)
-	// Secret returns the secret of that name that a tenant's sandboxes use, or nil.
-	Secret(ctx context.Context, tenant, name string) (*Secret, error)
+	// Secret returns nil if there is none.
+	Secret(ctx context.Context, ref model.SecretRef) (*Secret, error)
 	// Token mints one that a sandbox's policy names. An error with the code forbidden is fit for its guest.
 	Token(ctx context.Context, req TokenRequest) (model.Token, error)
 	// PackageCaches lists the tenants that have one.
@@ -229,7 +229,8 @@ type RecordControl interface {
 	AddAuditEntries(ctx context.Context, batch []model.Entry) error
 	AddDecisions(ctx context.Context, batch []model.SandboxDecision) error
 	AddCommands(ctx context.Context, batch []model.CommandRecord) error
-	// AddBuildLog is safe to repeat.
+	// AddTraffic and AddBuildLog are safe to repeat.
+	AddTraffic(ctx context.Context, batch []model.Traffic) error
 	AddBuildLog(ctx context.Context, batch []model.LogLine) error
 }
 

@@ -35,7 +35,7 @@ type Host interface {
 // Ref names a sandbox on behalf of a caller who may see the tenant Scope and those below it.
 type Ref struct {
 	ID    string      `json:"id"`
-	Scope string      `json:"scope"`
+	Scope model.Scope `json:"scope"`
 	Who   model.Actor `json:"who"`
 }
 
@@ -78,6 +78,7 @@ type Capture struct {
 	Kind     string
 	Names    []string
 	DiskOnly bool
+	Labels   model.Labels
 }
 
 // Builds makes templates on one host, from archives that were uploaded to it.

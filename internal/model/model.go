@@ -23,6 +23,14 @@ func Within(tenant, scope string) bool {
 	return scope == "" || tenant == scope || strings.HasPrefix(tenant, scope+"/")
 }
 
+// Scope is what a caller may reach: a subtree, and within it only one owner's things if Owner is set.
+type Scope struct{ Tenant, Owner string }
+
+// Covers reports whether the scope reaches what that owner has in that tenant.
+func (s Scope) Covers(tenant, owner string) bool {
+	return Within(tenant, s.Tenant) && (s.Owner == "" || s.Owner == owner)
+}
+
 // Printable makes text that a user, a guest or a runtime wrote fit for the database and for a reply.
 // That includes masking the credentials in it.
 func Printable(text string) string {

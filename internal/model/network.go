@@ -10,3 +10,6 @@ type Token struct {
 	Value              string
 	RenewIn, ExpiresIn time.Duration
 }
+
+// SecretRef is a secret's name, as the sandboxes of one owner in one tenant mean it. Owner may be empty.
+type SecretRef struct{ Tenant, Owner, Name string }

@@ -74,3 +74,12 @@ type LogLine struct {
 	Time  time.Time `json:"at"`
 	Text  string    `json:"text"`
 }
+
+// Traffic is a row of traffic.
+type Traffic struct {
+	Time     time.Time `json:"at"`
+	Sandbox  string    `json:"sandbox"`
+	Tenant   string    `json:"tenant"`
+	Sent     int64     `json:"sent"`
+	Received int64     `json:"received"`
+}

@@ -16,6 +16,8 @@ type Spec struct {
 
 // Options are a sandbox's settings that have no column.
 type Options struct {
+	// Owner never changes. A builder has none, nor has a sandbox that an earlier release made.
+	Owner       string        `json:"owner,omitempty"`
 	AutoResume  bool          `json:"auto_resume,omitempty"`
 	IdleSeconds int           `json:"idle_seconds,omitempty"`
 	PublicPorts bool          `json:"public_ports,omitempty"`
@@ -26,6 +28,8 @@ type Options struct {
 	SoftTimeout bool `json:"soft_timeout,omitempty"`
 	// KeepSuspendedSeconds, if set, is how long after a suspend the sandbox is deleted.
 	KeepSuspendedSeconds int `json:"keep_suspended_seconds,omitempty"`
+	// KeptUntil is when that, or its tenant's retention, runs out. Each suspend sets it.
+	KeptUntil time.Time `json:"kept_until,omitzero"`
 	// Displaced is the state that its last suspend found it in, if that was for lifecycle.MemoryPressure.
 	Displaced lifecycle.State `json:"displaced,omitempty"`
 	// SuspendsDiskOnly is for a suspend on timeout or when idle.

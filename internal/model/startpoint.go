@@ -15,6 +15,7 @@ const (
 	KindSnapshot = "snapshot"
 	KindFork     = "fork"
 	KindSuspend  = "suspend"
+	KindBackup   = "backup"
 )
 
 // The statuses of a start point. Only templates have any but Built.
@@ -81,10 +82,21 @@ type StartPoint struct {
 	Setup       Setup
 	CreatedAt   time.Time
 	Deleted     bool
+	Labels
 	// SharedBytes is only written. It has the sizes of the Artifacts that a tenant pays for once, however many
 	// of its start points have them. StoredBytes is written without them, and read with those charged to this one.
 	SharedBytes map[string]int64 `db:"-"`
 }
+
+// Labels say whose a start point is, and for how long it is kept.
+type Labels struct {
+	Owner     string
+	Metadata  map[string]string
+	ExpiresAt *time.Time
+}
+
+// HasExpired reports that the sweep is about to delete it.
+func (l Labels) HasExpired() bool { return l.ExpiresAt != nil && l.ExpiresAt.Before(time.Now()) }
 
 // ImagePrefix starts the name of a pulled image's tag, and the image's reference follows. Such an image is
 // a template in all but its name, which no template can have, and in that only its own tenant sees it.

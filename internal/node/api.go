@@ -17,7 +17,8 @@ import (
 )
 
 func (n *Node) startService(ctx context.Context) error {
-	if err := n.addAdminKey(ctx); err != nil {
+	adminKey, err := n.addAdminKey(ctx)
+	if err != nil {
 		return err
 	}
 	if err := n.addBasePool(ctx); err != nil {
@@ -31,16 +32,24 @@ func (n *Node) startService(ctx context.Context) error {
 	if err := n.store.SetIssuer(ctx, n.issuer(), n.opts.IdentityIssuer != ""); err != nil {
 		return err
 	}
+	signIn, err := n.opts.OIDC.signIn()
+	if err != nil {
+		return err
+	}
 	remotes := &peer.Remotes{Identity: n.identity}
 	started, err := service.New(ctx, service.Config{
 		Store: n.store, Placer: n.placer, Keys: n.keys, TokenKey: n.tokenKey, Metrics: n.metrics, Log: n.log,
 		BaseShape: n.opts.BaseShape, ImageRefresh: n.opts.ImageRefresh, Remote: remotes.Get, Gateway: n.outbound,
+		SignIn: signIn,
 	})
 	if err != nil {
 		return err
 	}
 	n.service = started
 	n.background(started.Run)
+	if _, err := started.Authenticate(service.APIKey{Secret: adminKey}); err != nil {
+		n.log.Warn("this node's admin key has been revoked; "+datadir.AdminKeyAdvice, "folder", n.opts.DataDir)
+	}
 	return nil
 }
 
@@ -52,22 +61,24 @@ func (n *Node) issuer() string {
 	return cmp.Or(n.opts.IdentityIssuer, n.info.URL)
 }
 
-func (n *Node) addAdminKey(ctx context.Context) error {
+func (n *Node) addAdminKey(ctx context.Context) (string, error) {
 	stored, err := datadir.ReadAdminKey(n.opts.DataDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return "", err
 	}
 	key := cmp.Or(n.opts.AdminKey, stored, apikey.New())
 	hash, ok := apikey.Hash(key)
 	if !ok {
-		return errors.New("the admin key must be hearth_ followed by 40 hex digits")
+		return "", errors.New("the admin key must be hearth_ followed by 40 hex digits")
 	}
 	if key != stored {
 		if err := durable.WriteFile(n.path(datadir.AdminKeyFile), []byte(key+"\n")); err != nil {
-			return err
+			return "", err
 		}
 	}
-	return n.store.AddKey(ctx, model.System, store.Key{ID: ident.New(), Hash: hash[:], Role: "admin"})
+	return key, n.store.AddKey(ctx, model.System, store.Key{
+		ID: ident.New(), Hash: hash[:], Role: "admin", Name: service.OperatorName, Owner: service.OperatorName,
+	})
 }
 
 func (n *Node) baseSpec() model.Spec {

@@ -46,6 +46,7 @@ type Options struct {
 	PoolMin, PoolMax int
 	SetPool          bool `json:"-"`
 	ImageRefresh     time.Duration
+	OIDC             OIDCOptions
 
 	// Join has the URLs of API nodes, for a host that has no DatabaseURL.
 	Join      []string
@@ -110,6 +111,9 @@ func (o *Options) check() error {
 	}
 	if _, err := layers.ParseMirrors(o.RegistryMirrors); err != nil {
 		return fmt.Errorf("--registry-mirror: %w", err)
+	}
+	if _, err := o.OIDC.signIn(); err != nil {
+		return err
 	}
 	if err := service.CheckRates(o.MaxRates); err != nil {
 		return fmt.Errorf("the host's highest rates: %w", err)

@@ -95,3 +95,16 @@ func (l *Lease) Release() {
 	_ = l.turn.Close()
 	l.turn, l.usage = nil, nil
 }
+
+// HoldStill makes every change of the volume wait until release is called. One with no files yet is fs.ErrNotExist.
+func (f Folder) HoldStill() (release func(), _ error) {
+	file, release, err := f.openUsage()
+	if err != nil {
+		return nil, err
+	}
+	if err := uninterrupted(func() error { return unix.Flock(int(file.Fd()), unix.LOCK_EX) }); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}

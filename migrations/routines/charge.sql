@@ -8,6 +8,6 @@ BEGIN
         credit = credit_now(t) - greatest(sign, 0), credit_at = greatest(credit_at, now())
     WHERE path = ANY (lineage(s.tenant));
     IF sign < 0 AND s.state IN ('running', 'paused') THEN
-        INSERT INTO runs VALUES (s.tenant, s.vcpus, s.memory_mib, s.assigned_at, now());
+        INSERT INTO runs VALUES (s.tenant, s.vcpus, s.memory_mib, s.assigned_at, now(), s.id);
     END IF;
 END $$;

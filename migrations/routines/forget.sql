@@ -9,6 +9,9 @@ BEGIN
     DELETE FROM events WHERE id = ANY (entries);
     DELETE FROM runs WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM runs WHERE ended_at < cutoff ORDER BY ended_at LIMIT 50000));
+    DELETE FROM traffic WHERE ctid = ANY (ARRAY(SELECT ctid FROM traffic WHERE at < cutoff ORDER BY at LIMIT 50000));
+    DELETE FROM storage_spans WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM storage_spans WHERE ended_at < cutoff ORDER BY ended_at LIMIT 50000));
     DELETE FROM sandboxes WHERE id = ANY (ARRAY(
         SELECT id FROM sandboxes WHERE deleted_at < cutoff ORDER BY deleted_at LIMIT 50000));
 END $$;

@@ -28,7 +28,7 @@ BEGIN
                 FROM allowed a WHERE refund AND within(a.tenant, t.path))
             WHERE path = ANY (ARRAY(SELECT unnest(lineage(tenant)) FROM allowed WHERE refund GROUP BY tenant))),
         ran AS (
-            INSERT INTO runs SELECT tenant, vcpus, memory_mib, assigned_at, now()
+            INSERT INTO runs SELECT tenant, vcpus, memory_mib, assigned_at, now(), id
             FROM allowed WHERE refund AND state IN ('running', 'paused')),
         audited AS (
             INSERT INTO audit (tenant, actor, action, target, outcome, address, request_id, detail)

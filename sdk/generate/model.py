@@ -26,6 +26,7 @@ QUERY_TYPES: dict[str, Schema] = {
     "since": TIME,
     "until": TIME,
     "close": {"type": "boolean"},
+    "total": {"type": "boolean"},
     "metadata": {"type": "object", "additionalProperties": {"type": "string"}},
 }
 

@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -59,6 +60,13 @@ func Open(ctx context.Context, link string) error {
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// Visit tries to show a web page whose address is no secret. The caller prints the address too.
+func Visit(address string) {
+	if strings.HasPrefix(address, "https://") || strings.HasPrefix(address, "http://") { // a server has chosen it
+		go opener(address).Run() //nolint:errcheck // there may be no browser
 	}
 }
 

@@ -94,7 +94,8 @@ func (d dialect) listSnapshots(r *request, _ none) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	list, err := d.service.Snapshots(r.Ctx, r.Caller, r.Query("sandboxID"), r.Query("name"), page)
+	filter := apitype.SnapshotFilter{Sandbox: r.Query("sandboxID"), Name: r.Query("name")}
+	list, err := d.service.Snapshots(r.Ctx, r.Caller, filter, page)
 	if err != nil {
 		return nil, err
 	}

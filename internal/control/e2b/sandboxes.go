@@ -20,14 +20,14 @@ func (d dialect) sandboxRoutes() []route {
 		{
 			pattern: "POST /sandboxes",
 			name:    "createSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  typed(d.create),
 		},
 		{
 			pattern: "POST /v2/sandboxes",
 			name:    "createSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  typed(d.create),
 		},
@@ -40,13 +40,13 @@ func (d dialect) sandboxRoutes() []route {
 		{
 			pattern: "POST /sandboxes/{id}/connect",
 			name:    "resumeSandbox",
-			role:    service.User,
+			role:    service.Member,
 			handle:  typed(d.connect),
 		},
 		{
 			pattern: "POST /v2/sandboxes/{id}/connect",
 			name:    "resumeSandbox",
-			role:    service.User,
+			role:    service.Member,
 			handle:  typed(d.connect),
 		},
 		{
@@ -58,35 +58,35 @@ func (d dialect) sandboxRoutes() []route {
 		{
 			pattern: "DELETE /sandboxes/{id}",
 			name:    "deleteSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  d.kill,
 		},
 		{
 			pattern: "POST /sandboxes/{id}/timeout",
 			name:    "updateSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  withSandbox(d, d.setTimeout),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/pause",
 			name:    "suspendSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  withSandbox(d, d.pause),
 		},
 		{
 			pattern: "PUT /sandboxes/{id}/network",
 			name:    "setNetwork",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  withSandbox(d, d.setNetwork),
 		},
 		{
 			pattern: "PUT /sandboxes/{id}/paused-retention",
 			name:    "updateSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  withSandbox(d, setRetention),
 		},
@@ -105,14 +105,14 @@ func (d dialect) sandboxRoutes() []route {
 		{
 			pattern: "POST /sandboxes/{id}/fork",
 			name:    "forkSandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  withSandbox(d, d.fork),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/snapshots",
 			name:    "createSnapshot",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  withSandbox(d, d.snapshot),
 		},
@@ -279,6 +279,9 @@ func (d dialect) list(r *request, _ none) (any, error) {
 		return nil, invalid("metadata is not a valid query")
 	}
 	for state := range strings.SplitSeq(cmp.Or(r.List("state"), "running,paused"), ",") {
+		if state == apitype.StateEnded {
+			return nil, invalid("state is running or paused")
+		}
 		req.States = append(req.States, state)
 		if state == "paused" {
 			req.States = append(req.States, apitype.StateSuspended)

@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
@@ -13,7 +14,7 @@ func (d dialect) secretRoutes() []route {
 		{
 			pattern: "POST /secrets",
 			name:    "putSecret",
-			role:    service.Admin,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  typed(d.createSecret),
 		},
@@ -32,13 +33,13 @@ func (d dialect) secretRoutes() []route {
 		{
 			pattern: "POST /secrets/{name}",
 			name:    "putSecret",
-			role:    service.Admin,
+			role:    service.Member,
 			handle:  typed(d.updateSecret),
 		},
 		{
 			pattern: "DELETE /secrets/{name}",
 			name:    "deleteSecret",
-			role:    service.Admin,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  d.deleteSecret,
 		},
@@ -64,13 +65,10 @@ func viewSecret(s apitype.Secret) object {
 }
 
 func (d dialect) createSecret(r *request, in createSecretRequest) (any, error) {
-	if old, err := d.findSecret(r, in.Name); err == nil && old.Tenant == r.Caller.Tenant {
-		return nil, fault.New(apitype.CodeExists, "there is already a secret %q", in.Name)
-	}
 	if err := unsupported("randomized placeholders", in.RandomizedPlaceholder); err != nil {
 		return nil, err
 	}
-	return d.putSecret(r, in.Name, in.secretBody)
+	return d.putSecret(r, apitype.Secret{Name: in.Name}, in.secretBody, new(0))
 }
 
 func (d dialect) listSecrets(r *request, _ none) (any, error) {
@@ -98,7 +96,7 @@ func (d dialect) updateSecret(r *request, in secretBody) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return d.putSecret(r, secret.Name, in)
+	return d.putSecret(r, *secret, in, nil)
 }
 
 func (d dialect) deleteSecret(r *request) error {
@@ -106,7 +104,7 @@ func (d dialect) deleteSecret(r *request) error {
 	if err != nil {
 		return err
 	}
-	return d.service.DeleteSecret(r.Ctx, r.Caller, secret.Name)
+	return d.service.DeleteSecret(r.Ctx, r.Caller, secret.Owner, secret.Name)
 }
 
 func (d dialect) findSecret(r *request, nameOrID string) (*apitype.Secret, error) {
@@ -114,17 +112,18 @@ func (d dialect) findSecret(r *request, nameOrID string) (*apitype.Secret, error
 	if err != nil {
 		return nil, err
 	}
-	for _, secret := range list.Secrets {
-		if secret.ID == nameOrID || secret.Name == nameOrID {
+	for _, secret := range slices.Backward(list.Secrets) { // an owner's comes after the tenant's, and wins
+		isUsable := secret.Owner == "" || secret.Owner == r.Caller.Owner
+		if secret.ID == nameOrID || secret.Name == nameOrID && isUsable {
 			return &secret, nil
 		}
 	}
 	return nil, fault.New(apitype.CodeNotFound, "there is no secret %.200q", nameOrID)
 }
 
-func (d dialect) putSecret(r *request, name string, in secretBody) (any, error) {
-	req := apitype.SecretRequest{Value: in.Value, Metadata: in.Metadata}
-	secret, err := d.service.PutSecret(r.Ctx, r.Caller, name, req)
+func (d dialect) putSecret(r *request, to apitype.Secret, in secretBody, ifVersion *int) (any, error) {
+	req := apitype.SecretRequest{Value: in.Value, Metadata: in.Metadata, IfVersion: ifVersion}
+	secret, err := d.service.PutSecret(r.Ctx, r.Caller, to.Owner, to.Name, req)
 	if err != nil {
 		return nil, err
 	}

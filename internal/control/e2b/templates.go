@@ -67,7 +67,7 @@ func (d dialect) templateRoutes() []route {
 		{
 			pattern: "DELETE /templates/{template}",
 			name:    "deleteTemplate",
-			role:    service.User,
+			role:    service.Member, // it deletes snapshots too
 			status:  http.StatusNoContent,
 			handle:  d.deleteTemplate,
 		},

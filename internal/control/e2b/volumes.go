@@ -12,7 +12,7 @@ func (d dialect) volumeRoutes() []route {
 		{
 			pattern: "POST /volumes",
 			name:    "createVolume",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handle:  typed(d.createVolume),
 		},
@@ -25,13 +25,13 @@ func (d dialect) volumeRoutes() []route {
 		{
 			pattern: "GET /volumes/{volume}",
 			name:    "getVolume",
-			role:    service.User,
+			role:    service.Member,
 			handle:  typed(d.getVolume),
 		},
 		{
 			pattern: "DELETE /volumes/{volume}",
 			name:    "deleteVolume",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handle:  d.deleteVolume,
 		},

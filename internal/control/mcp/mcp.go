@@ -49,7 +49,8 @@ func Routes(s *service.Service, domain string, writeError pipeline.ErrorWriter) 
 	route := func(method, operation string, status int, handle func(*pipeline.Request) error) pipeline.Route {
 		return pipeline.Route{
 			Method: method, Path: "/mcp", Operation: operation, Metric: "mcp." + operation,
-			Credential: pipeline.BearerKey, Role: service.User, Status: status, Handle: handle, WriteError: writeError,
+			Credential: pipeline.BearerKey, Role: service.Member, Status: status,
+			Handle: handle, WriteError: writeError,
 		}
 	}
 	return []pipeline.Route{

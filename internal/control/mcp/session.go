@@ -36,7 +36,7 @@ func (d dialect) sessionOf(r *pipeline.Request) (session, error) {
 		service: d.service, caller: r.Caller, id: r.Header(sessionHeader),
 		template: r.Query("template"), image: r.Query("image"),
 	}
-	if err := r.Caller.Require(service.User); err != nil {
+	if err := r.Caller.Require(service.Member); err != nil {
 		return s, err
 	}
 	for name := range r.HTTP.QueryArgs().All() {

@@ -36,8 +36,8 @@ type Broker struct {
 
 // Order is a sandbox's need of a token.
 type Order struct {
-	Tenant string
-	Rule   *apitype.OAuth2Credential
+	Tenant, Owner string
+	Rule          *apitype.OAuth2Credential
 	// Host is where the token will be sent, with its port.
 	Host string
 	// Rejected is a token that has been answered with a 401, if there is one.

@@ -71,7 +71,7 @@ func (f *fixture) putSecret(value string) {
 	var err error
 	secret.Sealed, err = f.nodes[0].Keys.Seal(secret.Label(), []byte(value))
 	require.NoError(f.t, err)
-	_, err = f.nodes[0].Store.PutSecret(f.t.Context(), model.System, secret)
+	_, err = f.nodes[0].Store.PutSecret(f.t.Context(), model.System, secret, nil)
 	require.NoError(f.t, err)
 }
 

@@ -75,7 +75,8 @@ func (b Broker) openGrant(ctx context.Context, order Order) (*grant, error) {
 			continue
 		}
 		// A token is as good as its secret, so the binding covers where the token goes too.
-		*opened, err = b.openSecret(ctx, order.Tenant, egress.ReferencedSecret(reference), endpoint.Host, order.Host)
+		ref := model.SecretRef{Tenant: order.Tenant, Owner: order.Owner, Name: egress.ReferencedSecret(reference)}
+		*opened, err = b.openSecret(ctx, ref, endpoint.Host, order.Host)
 		if err != nil {
 			return nil, err
 		}
@@ -95,17 +96,16 @@ func digest(parts ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-func (b Broker) openSecret(ctx context.Context, tenant, name string, hosts ...string) (secret, error) {
-	rows, err := b.Store.Secrets(ctx, tenant, name)
+func (b Broker) openSecret(ctx context.Context, ref model.SecretRef, hosts ...string) (secret, error) {
+	row, err := b.Store.Secret(ctx, ref)
 	if err != nil {
 		return secret{}, err
 	}
-	if len(rows) == 0 {
-		return secret{}, refusal("there is no secret %s", name)
+	if row == nil {
+		return secret{}, refusal("there is no secret %s", ref.Name)
 	}
-	row := &rows[0]
 	for _, host := range hosts {
-		if err := (egress.Secret{Hosts: row.Hosts}).Permits(name, host); err != nil {
+		if err := (egress.Secret{Hosts: row.Hosts}).Permits(ref.Name, host); err != nil {
 			return secret{}, refusal("%v", err)
 		}
 	}

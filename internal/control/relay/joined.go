@@ -113,15 +113,15 @@ func (h joined) StartPoint(ctx context.Context, id string) (*model.StartPoint, e
 	return h.store.StartPointFor(ctx, h.id, id)
 }
 
-func (h joined) Secret(ctx context.Context, tenant, name string) (*hostrpc.Secret, error) {
-	needed, err := h.store.NeedsSecret(ctx, h.id, tenant, name)
+func (h joined) Secret(ctx context.Context, ref model.SecretRef) (*hostrpc.Secret, error) {
+	needed, err := h.store.NeedsSecret(ctx, h.id, ref)
 	if err != nil {
 		return nil, err
 	}
 	if !needed {
 		return nil, errNotYours
 	}
-	return h.session.Secret(ctx, tenant, name)
+	return h.session.Secret(ctx, ref)
 }
 
 func (h joined) ApplySuspend(
@@ -192,6 +192,19 @@ func (h joined) AddCommands(ctx context.Context, batch []model.CommandRecord) er
 		return err
 	}
 	return h.session.AddCommands(ctx, own)
+}
+
+func (h joined) AddTraffic(ctx context.Context, batch []model.Traffic) error {
+	const mostBytes = 1 << 44 // in one report, so that no sum overflows
+	owners, err := ownersOf(ctx, h, batch, func(t model.Traffic) string { return t.Sandbox })
+	if err != nil {
+		return err
+	}
+	unfit := func(t model.Traffic) bool {
+		tenant, own := owners[t.Sandbox]
+		return !own || tenant != t.Tenant || min(t.Sent, t.Received) < 0 || max(t.Sent, t.Received) > mostBytes
+	}
+	return h.session.AddTraffic(ctx, slices.DeleteFunc(batch, unfit))
 }
 
 func keepOwn[T any](ctx context.Context, h joined, records []T, sandbox func(T) string) ([]T, error) {

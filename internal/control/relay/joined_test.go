@@ -55,7 +55,10 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 	require.NoError(t, owner.AddCapture(ctx, model.System, saved))
 
 	assert.Equal(t, "env", ct.Must(owner.Sandbox(ctx, sb.ID))(t).Env["PRIVATE"])
-	assert.Equal(t, "the value of USED", ct.Must(owner.Secret(ctx, "acme", "USED"))(t).Value)
+	used := model.SecretRef{Tenant: "acme", Owner: sb.Owner, Name: "USED"}
+	assert.Equal(t, "the value of USED", ct.Must(owner.Secret(ctx, used))(t).Value)
+	ofColleague := model.SecretRef{Tenant: "acme", Owner: "colleague", Name: "USED"}
+	ct.Refused(t, "forbidden", ct.Err(owner.Secret(ctx, ofColleague)))
 	assert.Equal(t, "acme", ct.Must(owner.StartPoint(ctx, saved.ID))(t).Tenant)
 
 	t.Run("it reads nothing", func(t *testing.T) {
@@ -64,9 +67,10 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 		assert.Len(t, ct.Must(other.StartedSandboxes(ctx))(t), 1)
 		assert.Empty(t, ct.Must(other.Take(ctx, sb.ID))(t))
 		for _, name := range []string{"USED", "UNUSED", "OTHER", ""} {
-			ct.Refused(t, "forbidden", ct.Err(other.Secret(ctx, "acme", name)))
+			ref := model.SecretRef{Tenant: "acme", Owner: sb.Owner, Name: name}
+			ct.Refused(t, "forbidden", ct.Err(other.Secret(ctx, ref)))
 		}
-		ct.Refused(t, "forbidden", ct.Err(other.Secret(ctx, "", "OTHERS")))
+		ct.Refused(t, "forbidden", ct.Err(other.Secret(ctx, model.SecretRef{Owner: sb.Owner, Name: "OTHERS"})))
 		ct.Refused(t, "forbidden", ct.Err(other.Login(ctx, "acme", "registry.example.com")))
 	})
 
@@ -100,7 +104,7 @@ func TestAJoinedHostReachesNothingOfAnothers(t *testing.T) {
 	})
 
 	require.NoError(t, n.Delete(ctx, sb.ID))
-	ct.Refused(t, "forbidden", ct.Err(owner.Secret(ctx, "acme", "USED")))
+	ct.Refused(t, "forbidden", ct.Err(owner.Secret(ctx, used)))
 }
 
 // A new method of the control plane is open to every joined host, so it must be judged before it is listed here.
@@ -109,6 +113,7 @@ func TestEveryCallOfAJoinedHostHasBeenJudged(t *testing.T) {
 		"Acknowledge", "AddAuditEntries", "AddBuildLog", "AddCapture", "AddDecisions", "AddLayer", "ApplySuspend",
 		"BeginBuild", "StartPoint", "CreateBuilder", "DeleteBuilder", "FailBuild", "Heartbeat", "Login", "OfferWarm",
 		"AddCommands", "Secret", "StageBuild", "TagBuild", "LayerOf", "RecordDigests", "ReportKits", "GrantObject",
+		"AddTraffic",
 	}
 	boundToTheHost := []string{
 		"Apply", "ApplyRollback", "FailAllBuilds", "ForgetImages", "Holdings", "Sandbox", "StartedSandboxes",

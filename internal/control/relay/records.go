@@ -17,3 +17,7 @@ func (h *session) AddDecisions(ctx context.Context, batch []model.SandboxDecisio
 func (h *session) AddCommands(ctx context.Context, batch []model.CommandRecord) error {
 	return h.store.AddCommands(ctx, batch)
 }
+
+func (h *session) AddTraffic(ctx context.Context, batch []model.Traffic) error {
+	return h.store.AddTraffic(ctx, batch)
+}

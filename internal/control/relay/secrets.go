@@ -19,20 +19,17 @@ func (h *session) PackageCaches(ctx context.Context) ([]model.PackageCache, erro
 	return h.relay.packageCaches(ctx)
 }
 
-func (h *session) Secret(ctx context.Context, tenant, name string) (*hostrpc.Secret, error) {
-	if name == "" { // the store would list them all
-		return nil, nil
-	}
-	rows, err := h.store.Secrets(ctx, tenant, name)
-	if err != nil || len(rows) == 0 {
+func (h *session) Secret(ctx context.Context, ref model.SecretRef) (*hostrpc.Secret, error) {
+	row, err := h.store.Secret(ctx, ref)
+	if row == nil {
 		return nil, err
 	}
-	value, err := h.relay.cfg.Keys.Open(rows[0].Label(), rows[0].Sealed)
+	value, err := h.relay.cfg.Keys.Open(row.Label(), row.Sealed)
 	if err != nil {
 		h.relay.cfg.Log.Error("cannot open a secret", "error", err)
-		return nil, fault.New(apitype.CodeConflict, "the secret %s cannot be read", name)
+		return nil, fault.New(apitype.CodeConflict, "the secret %s cannot be read", ref.Name)
 	}
-	return &hostrpc.Secret{Value: string(value), Hosts: rows[0].Hosts}, nil
+	return &hostrpc.Secret{Value: string(value), Hosts: row.Hosts}, nil
 }
 
 func (h *session) Login(ctx context.Context, tenant, repository string) (*hostrpc.Login, error) {

@@ -29,7 +29,7 @@ func (h *session) Token(ctx context.Context, req hostrpc.TokenRequest) (model.To
 		issuer := mint.Issuer{Store: h.store, Keys: h.relay.cfg.Keys}
 		return issuer.Sign(ctx, workload.Tenant, req.Sandbox, req.Audience)
 	}
-	return h.relay.accessToken(ctx, workload.Tenant, req)
+	return h.relay.accessToken(ctx, workload, req)
 }
 
 // checkSource takes a host's word for the policy of what it is building, as StageBuild will.
@@ -52,18 +52,19 @@ func checkSource(workload *store.Workload, req hostrpc.TokenRequest) error {
 }
 
 // accessToken asks the endpoint under the tenant's ceilings. The sandbox's own policy need not allow it.
-func (r *Relay) accessToken(ctx context.Context, tenant string, req hostrpc.TokenRequest) (model.Token, error) {
+func (r *Relay) accessToken(ctx context.Context, w *store.Workload, req hostrpc.TokenRequest) (model.Token, error) {
 	ceilings, err := r.ceilings(ctx)
 	if err != nil {
 		return model.Token{}, err
 	}
-	policy, err := egress.CompileUnder(ceilings, tenant, nil)
+	policy, err := egress.CompileUnder(ceilings, w.Tenant, nil)
 	if err != nil {
 		return model.Token{}, err
 	}
 	transport := r.cfg.Gateway.Transport(policy)
 	defer transport.CloseIdleConnections()
 	return mint.Broker{Store: r.cfg.Store, Keys: r.cfg.Keys}.Token(ctx, mint.Order{
-		Tenant: tenant, Rule: req.OAuth2, Host: req.Host, Rejected: req.Rejected, Transport: transport,
+		Tenant: w.Tenant, Owner: w.Owner, Rule: req.OAuth2, Host: req.Host, Rejected: req.Rejected,
+		Transport: transport,
 	})
 }

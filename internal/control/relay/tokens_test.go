@@ -10,6 +10,7 @@ import (
 	"github.com/hearth-sandbox/hearth/apitype"
 	ct "github.com/hearth-sandbox/hearth/internal/control/controltest"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
+	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
 func TestAJoinedHostGetsOnlyItsOwnSandboxesTokens(t *testing.T) {
@@ -43,10 +44,13 @@ func TestAJoinedHostGetsOnlyItsOwnSandboxesTokens(t *testing.T) {
 	for _, access.OAuth2 = range []*apitype.OAuth2Credential{&oauth2, &narrower} {
 		assert.ErrorContains(t, ct.Err(owner.Token(ctx, access)), "no token came from localhost:1")
 	}
-	assert.Equal(t, "value", ct.Must(owner.Secret(ctx, "acme/ci", "PASSWORD"))(t).Value)
+	ref := func(name string) model.SecretRef {
+		return model.SecretRef{Tenant: "acme/ci", Owner: sb.Owner, Name: name}
+	}
+	assert.Equal(t, "value", ct.Must(owner.Secret(ctx, ref("PASSWORD")))(t).Value)
 
 	notYours := func(err error) { assert.Contains(t, ct.Refused(t, "forbidden", err), "no work") }
-	notYours(ct.Err(owner.Secret(ctx, "acme/ci", "CLIENT")))
+	notYours(ct.Err(owner.Secret(ctx, ref("CLIENT"))))
 	notYours(ct.Err(other.Token(ctx, identity)))
 	notYours(ct.Err(other.Token(ctx, access)))
 	elsewhere := oauth2

@@ -37,14 +37,6 @@ func (d dialect) auditRoutes() []route {
 			handler: typed(d.exportAudit),
 		},
 		{
-			pattern: "GET /usage",
-			name:    "getUsage",
-			summary: "Report use for each tenant over a period",
-			role:    service.Viewer,
-			query:   []string{"tenant", "since", "until"},
-			handler: typed(d.getUsage),
-		},
-		{
 			pattern: "GET /events",
 			name:    "followEvents",
 			summary: "Stream the lifecycle events of the caller's sandboxes",
@@ -113,14 +105,6 @@ func writeJSONLines(w io.Writer, entries []apitype.AuditEntry) error {
 	}
 	_, err := lines.WriteTo(w)
 	return err
-}
-
-func (d dialect) getUsage(r *request, _ none) (*apitype.UsageReport, error) {
-	options, err := parseAuditOptions(r)
-	if err != nil {
-		return nil, err
-	}
-	return d.service.Usage(r.Ctx, r.Caller, options.Tenant, options.Since, options.Until)
 }
 
 func (d dialect) followEvents(r *request, _ none) (*eventStream, error) {

@@ -15,7 +15,7 @@ func (d dialect) composeRoutes() []route {
 			pattern: "POST /projects",
 			name:    "createProject",
 			summary: "Start the services of a Compose file, or say what the caller must send or wait for first",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.createProject),
 		},
 		{
@@ -29,7 +29,7 @@ func (d dialect) composeRoutes() []route {
 			pattern: "DELETE /projects/{project}",
 			name:    "deleteProject",
 			summary: "Delete every service of a Compose project",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handler: typed(d.deleteProject),
 		},

@@ -13,7 +13,7 @@ func (d dialect) imageRoutes() []route {
 			pattern: "POST /images",
 			name:    "pullImage",
 			summary: "Look an image up in its registry now, and store it",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusAccepted,
 			handler: typed(d.pullImage),
 		},

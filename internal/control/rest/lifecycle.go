@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/hearth-sandbox/hearth/apitype"
@@ -13,35 +14,35 @@ func (d dialect) lifecycleRoutes() []route {
 			pattern: "POST /sandboxes/{id}/pause",
 			name:    "pauseSandbox",
 			summary: "Freeze a sandbox in its host's memory",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.pauseSandbox),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/suspend",
 			name:    "suspendSandbox",
 			summary: "Store a sandbox durably and free its place on the host",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.suspendSandbox),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/resume",
 			name:    "resumeSandbox",
 			summary: "Wake a paused or suspended sandbox",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.resumeSandbox),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/rollback",
 			name:    "rollBackSandbox",
 			summary: "Put a sandbox back to one of its snapshots",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.rollBackSandbox),
 		},
 		{
 			pattern: "POST /sandboxes/{id}/fork",
 			name:    "forkSandbox",
 			summary: "Copy a sandbox, memory and all",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			headers: []string{idempotencyKey},
 			handler: typed(d.forkSandbox),
@@ -50,7 +51,7 @@ func (d dialect) lifecycleRoutes() []route {
 			pattern: "POST /sandboxes/{id}/snapshots",
 			name:    "createSnapshot",
 			summary: "Save a sandbox for use as a template",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			headers: []string{idempotencyKey},
 			handler: typed(d.createSnapshot),
@@ -60,8 +61,23 @@ func (d dialect) lifecycleRoutes() []route {
 			name:    "listSnapshots",
 			summary: "List snapshots, newest first",
 			role:    service.Viewer,
-			query:   []string{"sandbox", "name", "cursor", "limit"},
+			query:   []string{"sandbox", "name", "cursor", "limit", "owner", "metadata"},
 			handler: typed(d.listSnapshots),
+		},
+		{
+			pattern: "DELETE /snapshots",
+			name:    "deleteSnapshots",
+			summary: "Delete every snapshot that matches",
+			role:    service.Member,
+			query:   []string{"metadata", "sandbox", "owner"},
+			handler: typed(d.deleteSnapshots),
+		},
+		{
+			pattern: "PATCH /snapshots/{snapshot}",
+			name:    "updateSnapshot",
+			summary: "Change a snapshot's metadata or expiry",
+			role:    service.Member,
+			handler: typed(d.updateSnapshot),
 		},
 		{
 			pattern: "GET /snapshots/{snapshot}",
@@ -74,7 +90,7 @@ func (d dialect) lifecycleRoutes() []route {
 			pattern: "DELETE /snapshots/{snapshot}",
 			name:    "deleteSnapshot",
 			summary: "Delete a snapshot",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handler: typed(d.deleteSnapshot),
 		},
@@ -111,12 +127,32 @@ func (d dialect) createSnapshot(r *request, in apitype.SnapshotRequest) (*apityp
 	return d.service.CreateSnapshot(r.Ctx, r.Caller, r.Param("id"), in)
 }
 
+func parseSnapshotFilter(r *request) (apitype.SnapshotFilter, error) {
+	metadata, err := parseMetadata(r)
+	return apitype.SnapshotFilter{
+		Sandbox: r.Query("sandbox"), Name: r.Query("name"), Owner: r.Query("owner"), Metadata: metadata,
+	}, err
+}
+
 func (d dialect) listSnapshots(r *request, _ none) (*apitype.SnapshotList, error) {
-	page, err := parsePage(r)
+	page, pageErr := parsePage(r)
+	filter, filterErr := parseSnapshotFilter(r)
+	if err := cmp.Or(pageErr, filterErr); err != nil {
+		return nil, err
+	}
+	return d.service.Snapshots(r.Ctx, r.Caller, filter, page)
+}
+
+func (d dialect) deleteSnapshots(r *request, _ none) (*apitype.Deleted, error) {
+	filter, err := parseSnapshotFilter(r)
 	if err != nil {
 		return nil, err
 	}
-	return d.service.Snapshots(r.Ctx, r.Caller, r.Query("sandbox"), r.Query("name"), page)
+	return d.service.DeleteSnapshots(r.Ctx, r.Caller, filter)
+}
+
+func (d dialect) updateSnapshot(r *request, in apitype.SnapshotUpdate) (*apitype.Snapshot, error) {
+	return d.service.UpdateSnapshot(r.Ctx, r.Caller, r.Param("snapshot"), in)
 }
 
 func (d dialect) getSnapshot(r *request, _ none) (*apitype.Snapshot, error) {

@@ -13,8 +13,15 @@ func (d dialect) networkRoutes() []route {
 			pattern: "PUT /sandboxes/{id}/network",
 			name:    "setNetwork",
 			summary: "Replace a sandbox's egress policy; it is enforced when this returns",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.setNetwork),
+		},
+		{
+			pattern: "PATCH /sandboxes/{id}/network",
+			name:    "editNetwork",
+			summary: "Replace what a sandbox's egress policy allows and denies, and keep its other parts",
+			role:    service.Member,
+			handler: typed(d.editNetwork),
 		},
 		{
 			pattern: "GET /sandboxes/{id}/network/log",
@@ -27,7 +34,7 @@ func (d dialect) networkRoutes() []route {
 			pattern: "POST /sandboxes/{id}/network/allow",
 			name:    "allowHost",
 			summary: "Open one host in a sandbox's egress policy, and keep the rest",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.allowHost),
 		},
 		{
@@ -48,16 +55,18 @@ func (d dialect) networkRoutes() []route {
 		{
 			pattern: "PUT /secrets/{name}",
 			name:    "putSecret",
-			summary: "Store a secret; it can never be read back",
-			role:    service.Admin,
+			summary: "Store a secret that can never be read back. One for the whole tenant needs an admin",
+			role:    service.Member,
+			query:   []string{"owner"},
 			handler: typed(d.putSecret),
 		},
 		{
 			pattern: "DELETE /secrets/{name}",
 			name:    "deleteSecret",
 			summary: "Delete a secret",
-			role:    service.Admin,
+			role:    service.Member,
 			status:  http.StatusNoContent,
+			query:   []string{"owner"},
 			handler: typed(d.deleteSecret),
 		},
 		{
@@ -88,6 +97,10 @@ func (d dialect) setNetwork(r *request, in apitype.Network) (*apitype.Network, e
 	return d.service.SetNetwork(r.Ctx, r.Caller, r.Param("id"), in, nil)
 }
 
+func (d dialect) editNetwork(r *request, in apitype.NetworkEdit) (*apitype.Network, error) {
+	return d.service.EditNetwork(r.Ctx, r.Caller, r.Param("id"), in)
+}
+
 func (d dialect) getEgressLog(r *request, _ none) (*apitype.DecisionList, error) {
 	return d.service.EgressLog(r.Ctx, r.Caller, r.Param("id"))
 }
@@ -109,11 +122,11 @@ func (d dialect) listSecrets(r *request, _ none) (*apitype.SecretList, error) {
 }
 
 func (d dialect) putSecret(r *request, in apitype.SecretRequest) (*apitype.Secret, error) {
-	return d.service.PutSecret(r.Ctx, r.Caller, r.Param("name"), in)
+	return d.service.PutSecret(r.Ctx, r.Caller, r.Query("owner"), r.Param("name"), in)
 }
 
 func (d dialect) deleteSecret(r *request, _ none) (*none, error) {
-	return nil, d.service.DeleteSecret(r.Ctx, r.Caller, r.Param("name"))
+	return nil, d.service.DeleteSecret(r.Ctx, r.Caller, r.Query("owner"), r.Param("name"))
 }
 
 func (d dialect) resealSecrets(r *request, _ none) (*apitype.Resealed, error) {

@@ -1,6 +1,8 @@
 package rest
 
 import (
+	"net/http"
+
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/control/service"
 )
@@ -21,6 +23,14 @@ func (d dialect) overviewRoutes() []route {
 			role:    service.Viewer,
 			handler: typed(d.getIdentity),
 		},
+		{
+			pattern: "DELETE /session",
+			name:    "endSession",
+			summary: "Sign out. A key that is no session stays valid",
+			role:    service.Viewer,
+			status:  http.StatusNoContent,
+			handler: typed(d.endSession),
+		},
 	}
 }
 
@@ -30,4 +40,8 @@ func (d dialect) getOverview(r *request, _ none) (*apitype.Overview, error) {
 
 func (d dialect) getIdentity(r *request, _ none) (*apitype.Identity, error) {
 	return d.service.Identity(r.Caller)
+}
+
+func (d dialect) endSession(r *request, _ none) (*none, error) {
+	return nil, d.service.EndSession(r.Ctx, r.Caller)
 }

@@ -59,7 +59,7 @@ func (d dialect) routes() []route {
 		d.sandboxRoutes(), d.commandRoutes(), d.fileRoutes(), d.folderRoutes(), d.networkRoutes(),
 		d.lifecycleRoutes(), d.templateRoutes(), d.imageRoutes(), d.volumeRoutes(), d.tenantRoutes(),
 		d.auditRoutes(), d.fleetRoutes(), d.versionRoutes(), d.activityRoutes(), d.webhookRoutes(),
-		d.overviewRoutes(), d.screenRoutes(), d.composeRoutes(),
+		d.overviewRoutes(), d.screenRoutes(), d.composeRoutes(), d.usageRoutes(),
 	)
 }
 

@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strconv"
@@ -18,7 +19,7 @@ func (d dialect) sandboxRoutes() []route {
 			name:    "createSandbox",
 			summary: "Create a sandbox. With a command and Accept: text/event-stream, " +
 				"the reply is a sandbox event and then the command's",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			headers: []string{idempotencyKey},
 			handler: typed(d.createSandbox),
@@ -27,7 +28,7 @@ func (d dialect) sandboxRoutes() []route {
 			pattern: "POST /sandboxes/batch",
 			name:    "createSandboxes",
 			summary: "Create a number of sandboxes that are alike, all or none",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			headers: []string{idempotencyKey},
 			handler: typed(d.createSandboxes),
@@ -36,7 +37,7 @@ func (d dialect) sandboxRoutes() []route {
 			pattern: "DELETE /sandboxes",
 			name:    "deleteSandboxes",
 			summary: "Delete every sandbox that has the metadata",
-			role:    service.User,
+			role:    service.Member,
 			query:   []string{"metadata"},
 			handler: typed(d.deleteSandboxes),
 		},
@@ -45,7 +46,7 @@ func (d dialect) sandboxRoutes() []route {
 			name:    "listSandboxes",
 			summary: "List sandboxes, newest first",
 			role:    service.Viewer,
-			query:   []string{"state", "template", "metadata", "cursor", "limit"},
+			query:   []string{"state", "template", "metadata", "cursor", "limit", "owner", "id", "total"},
 			handler: typed(d.listSandboxes),
 		},
 		{
@@ -59,14 +60,14 @@ func (d dialect) sandboxRoutes() []route {
 			pattern: "PATCH /sandboxes/{id}",
 			name:    "updateSandbox",
 			summary: "Change a sandbox's timeout, idle time, metadata or ports",
-			role:    service.User,
+			role:    service.Member,
 			handler: typed(d.updateSandbox),
 		},
 		{
 			pattern: "DELETE /sandboxes/{id}",
 			name:    "deleteSandbox",
 			summary: "Delete a sandbox in any state",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusNoContent,
 			handler: typed(d.deleteSandbox),
 		},
@@ -74,7 +75,7 @@ func (d dialect) sandboxRoutes() []route {
 			pattern: "POST /sandboxes/{id}/previews",
 			name:    "createPreview",
 			summary: "Make a link that opens one private port in a browser",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handler: typed(d.createPreview),
 		},
@@ -82,7 +83,7 @@ func (d dialect) sandboxRoutes() []route {
 			pattern: "GET /sandboxes/{id}/ports/{port}",
 			name:    "dialPort",
 			summary: "With Upgrade: tcp, turn this connection into one to a port in the sandbox",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusSwitchingProtocols,
 			headers: []string{"Upgrade"},
 			handler: typed(d.dialPort),
@@ -146,17 +147,17 @@ func (d dialect) createAndRun(r *request, in apitype.CreateRequest) (*apitype.Sa
 }
 
 func (d dialect) listSandboxes(r *request, _ none) (*apitype.SandboxList, error) {
-	page, err := parsePage(r)
-	if err != nil {
+	page, pageErr := parsePage(r)
+	withTotal, totalErr := parseBool(r, "total")
+	metadata, metadataErr := parseMetadata(r)
+	if err := cmp.Or(pageErr, totalErr, metadataErr); err != nil {
 		return nil, err
 	}
-	req := service.ListRequest{Template: r.Query("template"), Page: page}
+	req := service.ListRequest{
+		ID: r.Query("id"), Owner: r.Query("owner"), Template: r.Query("template"), Metadata: metadata, Page: page,
+	}
 	if states := r.Query("state"); states != "" {
 		req.States = strings.Split(states, ",")
-	}
-	req.Metadata, err = parseMetadata(r)
-	if err != nil {
-		return nil, err
 	}
 	sandboxes, next, err := d.service.List(r.Ctx, r.Caller, req)
 	if err != nil {
@@ -166,7 +167,12 @@ func (d dialect) listSandboxes(r *request, _ none) (*apitype.SandboxList, error)
 	for i, sb := range sandboxes {
 		list.Sandboxes[i] = sb.Sandbox
 	}
-	return list, nil
+	if !withTotal {
+		return list, nil
+	}
+	total, err := d.service.Count(r.Ctx, r.Caller, req)
+	list.Total = &total
+	return list, err
 }
 
 func (d dialect) getSandbox(r *request, _ none) (*apitype.Sandbox, error) {

@@ -21,7 +21,7 @@ func (d dialect) templateRoutes() []route {
 			pattern: "POST /uploads",
 			name:    "uploadArchive",
 			summary: "Store a build context or an image archive",
-			role:    service.User,
+			role:    service.Member,
 			status:  http.StatusCreated,
 			handler: typed(d.uploadArchive),
 		},

@@ -40,11 +40,19 @@ func (d dialect) tenantRoutes() []route {
 			handler: typed(d.deleteTenant),
 		},
 		{
+			pattern: "PATCH /retention",
+			name:    "setRetention",
+			summary: "Set how long the caller's tenant keeps new snapshots and newly suspended sandboxes",
+			role:    service.Admin,
+			handler: typed(d.setRetention),
+		},
+		{
 			pattern: "POST /keys",
 			name:    "createKey",
 			summary: "Make an API key",
 			role:    service.Admin,
 			status:  http.StatusCreated,
+			headers: []string{idempotencyKey},
 			handler: typed(d.createKey),
 		},
 		{
@@ -85,7 +93,12 @@ func (d dialect) deleteTenant(r *request, _ none) (*none, error) {
 	return nil, d.service.DeleteTenant(r.Ctx, r.Caller, r.Param("tenant"))
 }
 
+func (d dialect) setRetention(r *request, in apitype.Retention) (*apitype.Tenant, error) {
+	return d.service.SetRetention(r.Ctx, r.Caller, in)
+}
+
 func (d dialect) createKey(r *request, in apitype.KeyRequest) (*apitype.Key, error) {
+	in.IdempotencyKey = r.Header(idempotencyKey)
 	return d.service.CreateKey(r.Ctx, r.Caller, in)
 }
 

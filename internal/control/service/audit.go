@@ -92,6 +92,12 @@ func (s *Service) Audit(ctx context.Context, c Caller, o apitype.AuditOptions) (
 		return nil, err
 	}
 	scope := cmp.Or(o.Tenant, c.Tenant)
+	if c.Role == Member {
+		o.Actor = cmp.Or(o.Actor, c.Name)
+	}
+	if c.Role == Member && o.Actor != c.Name {
+		return nil, fault.New(apitype.CodeForbidden, "a member sees only its own entries")
+	}
 	err = cmp.Or(
 		checkText("a filter", scope+o.Actor+o.Action+o.Target, maxPathBytes),
 		checkChoice("outcome", o.Outcome, outcomeOK, outcomeDenied),
@@ -115,13 +121,13 @@ func (s *Service) Audit(ctx context.Context, c Caller, o apitype.AuditOptions) (
 		return nil, err
 	}
 	rows, next := paginate(rows, limit, func(e model.Entry) int64 { return e.ID })
-	names, err := s.store.KeyNames(ctx, c.Tenant, convert(rows, func(e *model.Entry) string { return e.Name }))
+	keys, err := s.store.KeysByID(ctx, c.Tenant, convert(rows, func(e *model.Entry) string { return e.Name }))
 	if err != nil {
 		return nil, err
 	}
 	entries := convert(rows, viewEntry)
 	for i := range entries {
-		entries[i].ActorName = names[entries[i].Actor]
+		entries[i].ActorName = keys[entries[i].Actor].Name
 	}
 	return &apitype.AuditPage{Entries: entries, Next: next}, nil
 }
@@ -151,34 +157,4 @@ func (s *Service) visibleSince(ctx context.Context, c Caller, scope string, sinc
 		return own.CreatedAt, nil
 	}
 	return since, nil
-}
-
-// Usage reports on a subtree over a period.
-func (s *Service) Usage(
-	ctx context.Context, c Caller, tenant string, since, until time.Time,
-) (*apitype.UsageReport, error) {
-	if err := c.Require(Viewer); err != nil {
-		return nil, err
-	}
-	scope := cmp.Or(tenant, c.Tenant)
-	until = cmp.Or(until, time.Now())
-	if until.Before(since) {
-		return nil, invalid("until is before since")
-	}
-	since, err := s.visibleSince(ctx, c, scope, cmp.Or(since, time.Unix(0, 0)))
-	if err != nil {
-		return nil, err
-	}
-	rows, err := s.store.Usage(ctx, scope, since, until)
-	if err != nil {
-		return nil, err
-	}
-	report := &apitype.UsageReport{Tenants: make([]apitype.Usage, len(rows)), Total: apitype.Usage{Tenant: scope}}
-	for i, row := range rows {
-		report.Tenants[i] = apitype.Usage(row)
-		report.Total.SandboxSeconds += row.SandboxSeconds
-		report.Total.VCPUSeconds += row.VCPUSeconds
-		report.Total.GiBSeconds += row.GiBSeconds
-	}
-	return report, nil
 }

@@ -15,7 +15,7 @@ const maxBatch = 1000
 
 // CreateBatch starts a number of sandboxes that are alike. If one fails, it leaves none.
 func (s *Service) CreateBatch(ctx context.Context, c Caller, req apitype.BatchRequest) (*apitype.SandboxList, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	if req.Sandbox.Command != nil {
@@ -39,7 +39,7 @@ func (s *Service) CreateBatch(ctx context.Context, c Caller, req apitype.BatchRe
 		want := new(*plan.claim.Sandbox)
 		own.claim.Sandbox = want
 		if req.IdempotencyKey != "" {
-			want.IdempotencyKey = fmt.Sprintf("batch %d %s", i, req.IdempotencyKey)
+			want.IdempotencyKey = c.ownKey(fmt.Sprintf("batch %d %s", i, req.IdempotencyKey))
 			want.RequestHash = requestHash(want.RequestHash, req.Count)
 		}
 		wg.Go(func() {

@@ -15,7 +15,7 @@ import (
 
 // PutUpload stores an archive for the caller's builds.
 func (s *Service) PutUpload(ctx context.Context, c Caller, name string, body io.Reader) error {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return err
 	}
 	host, err := s.pickHost(ctx, c.Tenant)

@@ -27,7 +27,7 @@ var ErrRewound = fault.New(apitype.CodeInterrupted,
 
 // Open starts a call to a sandbox's agent.
 func (s *Service) Open(ctx context.Context, c Caller, id string, req *wire.Request) (*wire.Call, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	if err := checkCall(req); err != nil {

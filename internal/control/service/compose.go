@@ -48,7 +48,7 @@ type projectStart struct {
 
 // Compose starts a project, or says what it needs first. If a service fails, it leaves none.
 func (s *Service) Compose(ctx context.Context, c Caller, req apitype.ComposeRequest) (*apitype.ComposeReply, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	p := &projectStart{Service: s, caller: c, req: req, id: ident.New()}
@@ -137,7 +137,7 @@ func (p *projectStart) addVolumes(ctx context.Context) error {
 	for i := range p.plan.Volumes {
 		volume := store.Volume{
 			ID: ident.New(), Tenant: p.caller.Tenant, Name: fmt.Sprintf("compose-%s-%d", p.id, i), Project: p.id,
-			Limit: int64(cmp.Or(p.req.DiskMiB, p.cfg.BaseShape.DiskMiB)) << 20,
+			Limit: int64(cmp.Or(p.req.DiskMiB, p.cfg.BaseShape.DiskMiB)) << 20, Owner: p.caller.Owner,
 		}
 		if err := p.store.AddVolume(ctx, p.caller.actor(), volume); err != nil {
 			return err

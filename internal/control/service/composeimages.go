@@ -90,7 +90,9 @@ func (f *imageSearch) built(
 	if err != nil {
 		return nil, err
 	}
-	name := imageName(builtImages + "@sha256:" + requestHash(req, plan.Dockerfile.Templates))
+	// The context's digest is the caller's word, so what a member builds serves only that member.
+	hash := requestHash(req, plan.Dockerfile.Templates, f.caller.scope().Owner)
+	name := imageName(builtImages + "@sha256:" + hash)
 	if image, err := f.stored(ctx, name); image != nil || err != nil {
 		return image, err
 	}

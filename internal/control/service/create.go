@@ -23,7 +23,7 @@ import (
 func (s *Service) Create(
 	ctx context.Context, c Caller, req apitype.CreateRequest, dialect json.RawMessage,
 ) (*Sandbox, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -258,6 +258,8 @@ func claimFor(c Caller, want *model.Sandbox, chosenSeconds *int, fallback time.D
 	if chosenSeconds != nil || c.HardTimeouts {
 		want.Options.SoftTimeout = false
 	}
+	want.Options.Owner = c.Owner
+	want.IdempotencyKey = c.ownKey(want.IdempotencyKey)
 	return model.Claim{Sandbox: want, Who: c.actor(), TimeoutMS: timeout.Milliseconds(), Flexible: chosenSeconds == nil}
 }
 

@@ -13,7 +13,7 @@ import (
 type EventStream struct {
 	feed        *feed
 	unsubscribe func()
-	scope       string
+	scope       model.Scope
 	since       time.Time
 	// position is the id up to which the events of all tenants have been looked at.
 	position int64
@@ -35,7 +35,7 @@ func (s *Service) Events(ctx context.Context, c Caller, after *uint64) (*EventSt
 			return nil, err
 		}
 	}
-	stream := &EventStream{feed: s.feed, scope: c.Tenant, since: since, position: position}
+	stream := &EventStream{feed: s.feed, scope: c.scope(), since: since, position: position}
 	stream.unsubscribe = s.feed.subscribe()
 	return stream, nil
 }
@@ -91,7 +91,7 @@ func (e *EventStream) take(all []apitype.Event) []apitype.Event {
 	var visible []apitype.Event
 	for _, event := range all {
 		e.position = event.ID
-		if model.Within(event.Tenant, e.scope) && !event.Time.Before(e.since) {
+		if e.scope.Covers(event.Tenant, event.Owner) && !event.Time.Before(e.since) {
 			visible = append(visible, event)
 		}
 	}

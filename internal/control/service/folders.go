@@ -24,7 +24,7 @@ type Folder struct {
 
 func (s *Service) folderRequest(ctx context.Context, c Caller, f Folder, op wire.Op) (*wire.Request, error) {
 	req := &wire.Request{Op: op, Path: f.Path, User: f.User, Exclude: f.Exclude}
-	if err := cmp.Or(c.Require(User), checkCall(req)); err != nil || f.Since == "" {
+	if err := cmp.Or(c.Require(Member), checkCall(req)); err != nil || f.Since == "" {
 		return req, err
 	}
 	row, err := s.sandboxRow(ctx, c, f.Sandbox)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
@@ -28,7 +29,7 @@ type ForkResult struct {
 
 // Fork copies a sandbox, and keeps the copies that start even if others do not.
 func (s *Service) Fork(ctx context.Context, c Caller, id string, req apitype.ForkRequest) ([]ForkResult, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	err := cmp.Or(
@@ -81,6 +82,7 @@ func (s *Service) startCopies(
 		child.IdempotencyKey = ""
 		child.Metadata = metadata
 		child.Options.KeepSuspendedSeconds = 0
+		child.Options.KeptUntil = time.Time{}
 		child.Options.BootGeneration = 0
 		child.Options.Displaced = ""
 		child.Options.Member = nil

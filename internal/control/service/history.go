@@ -41,7 +41,7 @@ func (s *Service) History(ctx context.Context, c Caller, id string, page Page) (
 	for _, row := range interleave(rows, limit) {
 		advance(&position, row)
 		row.Time = row.Time.UTC()
-		if c.Role < User && row.Kind == apitype.HistoryCommand {
+		if c.Role < Member && row.Kind == apitype.HistoryCommand {
 			row.Command = ""
 			row.Detail = ""
 		}

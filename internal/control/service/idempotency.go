@@ -18,5 +18,5 @@ func newID(c Caller, key string, request ...any) string {
 	if key == "" {
 		return ident.New()
 	}
-	return ident.From(c.Tenant, key, requestHash(request...))
+	return ident.From(c.Tenant, c.ownKey(key), requestHash(request...))
 }

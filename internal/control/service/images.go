@@ -45,7 +45,7 @@ func (n imageName) isPinned() bool { return strings.Contains(string(n), "@") }
 
 // PullImage has an image looked up and stored, or returns the pull that is already doing so.
 func (s *Service) PullImage(ctx context.Context, c Caller, image string) (*apitype.Build, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	parsed, err := parseImage(image)
@@ -67,7 +67,7 @@ func viewLookupFailure(l store.Lookup) *apitype.LookupFailure {
 }
 
 func viewStaleImage(t *store.Image) apitype.StaleImage {
-	return apitype.StaleImage{Tenant: t.Owner, Image: t.Setup.Reference, LookupFailure: *viewLookupFailure(t.Lookup)}
+	return apitype.StaleImage{Tenant: t.NamedBy, Image: t.Setup.Reference, LookupFailure: *viewLookupFailure(t.Lookup)}
 }
 
 func viewImage(t *store.Image) apitype.Image {

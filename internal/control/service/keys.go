@@ -32,15 +32,15 @@ func (k APIKey) authenticate(s *Service) (Caller, error) {
 	if !wellFormed || !known {
 		return Caller{}, unauthorized("the API key is not valid")
 	}
-	c := Caller{Name: key.ID, Tenant: key.Tenant, Role: roleOf(key.Key), Valid: key.valid}
-	if err := context.Cause(key.valid); err != nil {
+	c := key.caller
+	if err := context.Cause(c.Valid); err != nil {
 		return c, err
 	}
 	if k.Tenant == "" {
 		return c, nil
 	}
 	_, err := s.tenants.Get(scopedName{c.Tenant, k.Tenant}, func() (*store.Tenant, error) {
-		return s.tenantRow(key.valid, c, k.Tenant)
+		return s.tenantRow(c.Valid, c, k.Tenant)
 	})
 	if err != nil {
 		return c, err
@@ -51,24 +51,41 @@ func (k APIKey) authenticate(s *Service) (Caller, error) {
 
 // liveKey is a key that has not been revoked.
 type liveKey struct {
-	store.Key
-	valid  context.Context
+	caller Caller
 	revoke func()
 }
 
 type keyring map[[sha256.Size]byte]liveKey
 
 func (s *Service) newLiveKey(key store.Key) liveKey {
+	c := Caller{Name: key.ID, Tenant: key.Tenant, Role: roleOf(key), Owner: ownerOf(&key), key: &key}
+	expired, revoked := unauthorized("the API key has expired"), unauthorized("the API key has been revoked")
+	if key.Session {
+		c.Name = key.Owner
+		expired, revoked = errSessionEnded, errSessionEnded
+	}
 	valid, cancel := context.WithCancelCause(s.serving)
 	stopTimer := func() {}
 	if key.ExpiresAt != nil {
-		valid, stopTimer = context.WithDeadlineCause(valid, *key.ExpiresAt, unauthorized("the API key has expired"))
+		valid, stopTimer = context.WithDeadlineCause(valid, *key.ExpiresAt, expired)
 	}
+	c.Valid = valid
 	revoke := func() {
-		cancel(unauthorized("the API key has been revoked"))
+		cancel(revoked)
 		stopTimer()
 	}
-	return liveKey{Key: key, valid: valid, revoke: revoke}
+	return liveKey{caller: c, revoke: revoke}
+}
+
+// ownerOf adds the id to a key's name, which need not be unique.
+func ownerOf(key *store.Key) string {
+	switch {
+	case key.Owner != "":
+		return key.Owner
+	case key.Name != "":
+		return key.Name + "/" + key.ID
+	}
+	return key.ID
 }
 
 func (s *Service) reloadKeys(ctx context.Context) error {
@@ -100,10 +117,12 @@ func (s *Service) reloadKeys(ctx context.Context) error {
 func viewKey(k *store.Key) apitype.Key {
 	return apitype.Key{
 		ID: k.ID, Tenant: k.Tenant, Role: k.Role, Name: k.Name, CreatedAt: k.CreatedAt.UTC(), ExpiresAt: k.ExpiresAt,
+		Owner: ownerOf(k), Session: k.Session,
 	}
 }
 
 // CreateKey makes a key. It cannot outlast the caller's own, or an expiring key could make itself a lasting one.
+// A session's end only has a person sign in again, and so does not count.
 func (s *Service) CreateKey(ctx context.Context, c Caller, req apitype.KeyRequest) (*apitype.Key, error) {
 	if err := c.Require(Admin); err != nil {
 		return nil, err
@@ -115,32 +134,48 @@ func (s *Service) CreateKey(ctx context.Context, c Caller, req apitype.KeyReques
 	if err := checkKey(req); err != nil {
 		return nil, err
 	}
-	if own, expires := c.Valid.Deadline(); expires && (req.ExpiresAt == nil || req.ExpiresAt.After(own)) {
-		req.ExpiresAt = &own
+	own := c.key.ExpiresAt
+	if own != nil && !c.key.Session && (req.ExpiresAt == nil || req.ExpiresAt.After(*own)) {
+		req.ExpiresAt = own
 	}
-	secret := apikey.New()
-	hash, _ := apikey.Hash(secret)
 	key := store.Key{
-		ID: ident.New(), Hash: hash[:], Tenant: tenant.Path, Role: req.Role, Name: req.Name,
-		CreatedAt: time.Now(), ExpiresAt: req.ExpiresAt,
+		ID: ident.New(), Tenant: tenant.Path, Role: req.Role, Name: req.Name, Owner: req.Owner, ExpiresAt: req.ExpiresAt,
 	}
-	if err := s.store.AddKey(ctx, c.actor(), key); err != nil {
+	if req.IdempotencyKey == "" {
+		return s.addKey(ctx, c.actor(), key, apikey.New())
+	}
+	// Only the same key, with the same request, can have the secret again.
+	seed := requestHash(c.key.Hash, req.IdempotencyKey, tenant.Path, req)
+	return s.addKey(ctx, c.actor(), key, apikey.From(s.signToken(keySeed, seed)))
+}
+
+// addKey returns the key that has that secret already, if there is one.
+func (s *Service) addKey(ctx context.Context, who model.Actor, key store.Key, secret string) (*apitype.Key, error) {
+	hash, _ := apikey.Hash(secret)
+	key.Hash = hash[:]
+	if err := s.store.AddKey(ctx, who, key); err != nil {
 		return nil, err
 	}
 	if err := s.reloadKeys(ctx); err != nil {
 		return nil, err
 	}
-	view := viewKey(&key)
+	stored, live := (*s.keys.Load())[hash]
+	if !live {
+		return nil, fault.New(apitype.CodeConflict, "the key that this request made has been revoked")
+	}
+	view := viewKey(stored.caller.key)
 	view.Key = secret
 	return &view, nil
 }
 
 func checkKey(req apitype.KeyRequest) error {
-	if err := checkChoice("role", cmp.Or(req.Role, "missing"), "admin", "user", "viewer"); err != nil {
+	_, roleErr := parseRole(req.Role)
+	err := cmp.Or(roleErr, checkText("name", req.Name, maxNameBytes), checkText("owner", req.Owner, maxOwnerBytes))
+	if err != nil {
 		return err
 	}
-	if err := checkText("name", req.Name, maxNameBytes); err != nil {
-		return err
+	if req.Owner == apitype.OwnerMe {
+		return invalid("no owner can be called %q, which stands for the caller in a filter", req.Owner)
 	}
 	if req.ExpiresAt != nil && req.ExpiresAt.Before(time.Now()) {
 		return invalid("expires_at is in the past")
@@ -153,15 +188,10 @@ func (s *Service) Identity(c Caller) (*apitype.Identity, error) {
 	if err := c.Require(Viewer); err != nil {
 		return nil, err
 	}
-	for _, key := range *s.keys.Load() {
-		if key.ID == c.Name {
-			return &apitype.Identity{
-				ID: key.ID, Name: key.Name, Tenant: c.Tenant, Role: key.Role, Operator: c.Role == Operator,
-				ExpiresAt: key.ExpiresAt,
-			}, nil
-		}
-	}
-	return nil, unauthorized("the API key has been revoked")
+	return &apitype.Identity{
+		ID: c.key.ID, Name: c.key.Name, Tenant: c.Tenant, Role: c.key.Role, Operator: c.Role == Operator,
+		ExpiresAt: c.key.ExpiresAt, Owner: c.Owner, Session: c.key.Session,
+	}, nil
 }
 
 // Keys lists the keys in the caller's subtree.
@@ -183,12 +213,17 @@ func (s *Service) RevokeKey(ctx context.Context, c Caller, id string) error {
 	if err := c.Require(Admin); err != nil {
 		return err
 	}
+	return s.revokeKey(ctx, c, id)
+}
+
+func (s *Service) revokeKey(ctx context.Context, c Caller, id string) error {
 	missing := fault.New(apitype.CodeNotFound, "there is no key %.64q", id)
 	if !ident.Valid(id) {
 		return missing
 	}
+	ctx = context.WithoutCancel(ctx) // if the key is the caller's own, the commit cancels the call
 	if err := s.store.RevokeKey(ctx, c.actor(), c.Tenant, id, missing); err != nil {
 		return err
 	}
-	return s.reloadKeys(context.WithoutCancel(ctx)) // the key may have been the caller's own
+	return s.reloadKeys(ctx)
 }

@@ -16,7 +16,7 @@ const maxRaces = 8
 
 // Pause freezes a sandbox. One that is paused already is no error.
 func (s *Service) Pause(ctx context.Context, c Caller, id string) (*apitype.Sandbox, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	err := s.onHost(ctx, c, id, wakeDisplaced, func(h hostrpc.Host, ref hostrpc.Ref) error { return h.Pause(ctx, ref) })
@@ -34,7 +34,7 @@ func (s *Service) Pause(ctx context.Context, c Caller, id string) (*apitype.Sand
 func (s *Service) Suspend(
 	ctx context.Context, c Caller, id string, req apitype.SuspendRequest,
 ) (*apitype.Sandbox, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	suspendErr := s.suspend(ctx, c, id, hostrpc.Suspension{DiskOnly: !valueOr(req.Memory, true)})
@@ -77,7 +77,7 @@ func (s *Service) suspend(ctx context.Context, c Caller, id string, how hostrpc.
 func (s *Service) Resume(
 	ctx context.Context, c Caller, id string, req apitype.ResumeRequest,
 ) (sb *Sandbox, woken bool, err error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, false, err
 	}
 	if err := checkTimeout(req.TimeoutSeconds); err != nil {
@@ -147,7 +147,7 @@ func (s *Service) unpause(ctx context.Context, c Caller, id string) error {
 
 // restore returns the sandbox in whatever state a concurrent call has left it.
 func (s *Service) restore(ctx context.Context, c Caller, row *model.Sandbox, req resumption) (*model.Sandbox, error) {
-	if err := c.Require(User); err != nil { // a viewer's call for statistics must not start a machine
+	if err := c.Require(Member); err != nil { // a viewer's call for statistics must not start a machine
 		return nil, err
 	}
 	timeout := seconds(valueOr(req.TimeoutSeconds, 0))

@@ -13,8 +13,8 @@ import (
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-// allowAttempts bounds how often AllowHost starts again because the policy has changed under it.
-const allowAttempts = 8
+// editAttempts bounds how often an edit starts again because the policy has changed under it.
+const editAttempts = 8
 
 func checkNetwork(n *apitype.Network) error {
 	if n == nil {
@@ -48,7 +48,7 @@ func viewNetwork(stored []byte) *apitype.Network {
 func (s *Service) SetNetwork(
 	ctx context.Context, c Caller, id string, n apitype.Network, dialect json.RawMessage,
 ) (*apitype.Network, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	if err := checkNetwork(&n); err != nil {
@@ -69,11 +69,36 @@ func (s *Service) SetNetwork(
 func (s *Service) AllowHost(
 	ctx context.Context, c Caller, id string, req apitype.AllowRequest,
 ) (*apitype.Network, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
-	for range allowAttempts {
-		row, err := s.tryAllowHost(ctx, c, id, req.Host)
+	return s.editPolicy(ctx, c, id, func(policy apitype.Network, _ int) (apitype.Network, error) {
+		return egress.Allow(policy, req.Host)
+	})
+}
+
+// EditNetwork replaces what a policy allows and denies. It keeps the credentials, which a client is not shown whole.
+func (s *Service) EditNetwork(
+	ctx context.Context, c Caller, id string, req apitype.NetworkEdit,
+) (*apitype.Network, error) {
+	if err := c.Require(Member); err != nil {
+		return nil, err
+	}
+	return s.editPolicy(ctx, c, id, func(policy apitype.Network, revision int) (apitype.Network, error) {
+		if valueOr(req.IfRevision, revision) != revision {
+			return policy, fault.New(apitype.CodeConflict,
+				"the policy of sandbox %s has been changed since it was read; read it again", id)
+		}
+		policy.Default, policy.Allow, policy.Deny = req.Default, req.Allow, req.Deny
+		return policy, checkNetwork(&policy)
+	})
+}
+
+type policyEdit func(policy apitype.Network, revision int) (apitype.Network, error)
+
+func (s *Service) editPolicy(ctx context.Context, c Caller, id string, edit policyEdit) (*apitype.Network, error) {
+	for range editAttempts {
+		row, err := s.tryEdit(ctx, c, id, edit)
 		if err != nil {
 			return nil, err
 		}
@@ -88,8 +113,8 @@ func (s *Service) AllowHost(
 	return nil, fault.New(apitype.CodeConflict, "the policy of sandbox %s keeps changing; try again", id)
 }
 
-// tryAllowHost returns nil if the sandbox has changed between its read and its write.
-func (s *Service) tryAllowHost(ctx context.Context, c Caller, id, host string) (*model.Sandbox, error) {
+// tryEdit returns nil if the sandbox has changed between its read and its write.
+func (s *Service) tryEdit(ctx context.Context, c Caller, id string, edit policyEdit) (*model.Sandbox, error) {
 	row, err := s.sandboxRow(ctx, c, id)
 	if err != nil {
 		return nil, err
@@ -103,7 +128,7 @@ func (s *Service) tryAllowHost(ctx context.Context, c Caller, id, host string) (
 			return nil, err
 		}
 	}
-	policy, err = egress.Allow(policy, host)
+	policy, err = edit(policy, row.Revision)
 	if err != nil {
 		return nil, err
 	}

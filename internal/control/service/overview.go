@@ -30,7 +30,7 @@ func (s *Service) Overview(ctx context.Context, c Caller) (*apitype.Overview, er
 	if err != nil {
 		return nil, err
 	}
-	counts, err := s.store.CountSandboxes(ctx, c.Tenant)
+	counts, err := s.store.CountSandboxes(ctx, c.scope())
 	if err != nil {
 		return nil, err
 	}

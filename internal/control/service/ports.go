@@ -67,7 +67,7 @@ func (s *Service) portOptions(id string) (model.Options, error) {
 
 // PortHost returns the Host header that the sandbox of a PortAccess wants on a port, or "" for the client's own.
 func (s *Service) PortHost(c Caller, port int) (string, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return "", err
 	}
 	options, err := s.portOptions(c.Subject)

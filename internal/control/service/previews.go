@@ -29,7 +29,7 @@ type PreviewToken struct {
 func (s *Service) CreatePreview(
 	ctx context.Context, c Caller, id string, req apitype.PreviewRequest,
 ) (*PreviewToken, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	life := valueOr(req.ExpiresSeconds, defaultPreviewSeconds)

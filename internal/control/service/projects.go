@@ -30,7 +30,7 @@ func (s *Service) members(ctx context.Context, c Caller, project string) ([]mode
 	if !ident.Valid(project) {
 		return nil, nil
 	}
-	return s.store.Members(ctx, c.Tenant, project)
+	return s.store.Members(ctx, c.scope(), project)
 }
 
 // Project describes the sandboxes of a Compose project.
@@ -51,7 +51,7 @@ func (s *Service) Project(ctx context.Context, c Caller, id string) (*apitype.Pr
 
 // DeleteProject ends every service of a Compose project. The sweep deletes its volumes.
 func (s *Service) DeleteProject(ctx context.Context, c Caller, id string) error {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return err
 	}
 	count, err := s.deleteMembers(ctx, c, id)

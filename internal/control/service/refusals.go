@@ -1,11 +1,13 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
+	"github.com/hearth-sandbox/hearth/egress"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
@@ -24,7 +26,7 @@ func (s *Service) Refusals(ctx context.Context, c Caller, sandbox string, page P
 	if err != nil {
 		return nil, err
 	}
-	filter := store.RefusalFilter{Scope: c.Tenant, Sandbox: sandbox, Limit: limit + 1}
+	filter := store.RefusalFilter{Scope: c.scope(), Sandbox: sandbox, Limit: limit + 1}
 	filter.Before, filter.BeforeSeq, err = parseRefusalCursor(page.Cursor)
 	if err != nil {
 		return nil, err
@@ -47,7 +49,37 @@ func (s *Service) Refusals(ctx context.Context, c Caller, sandbox string, page P
 		last := rows[limit-1]
 		list.Next = fmt.Sprintf(refusalCursor, last.Time.UnixMicro(), last.Seq)
 	}
-	return list, nil
+	return list, s.judgeAgain(ctx, c, list.Refusals)
+}
+
+// judgeAgain says what the present policies make of each refusal that a sandbox's owner could lift.
+func (s *Service) judgeAgain(ctx context.Context, c Caller, refusals []apitype.Refusal) error {
+	ceilings, err := s.store.Ceilings(ctx)
+	if err != nil {
+		return err
+	}
+	ids := convert(refusals, func(r *apitype.Refusal) string { return r.Sandbox })
+	rows, err := s.store.Sandboxes(ctx, store.SandboxFilter{Scope: c.scope(), IDs: ids, Limit: len(ids)})
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		whole, wholeErr := egress.CompileUnder(ceilings, row.Tenant, row.Policy())
+		tenants, tenantsErr := egress.CompileUnder(ceilings, row.Tenant, nil)
+		if err := cmp.Or(wholeErr, tenantsErr); err != nil {
+			return err
+		}
+		for i, r := range refusals {
+			switch {
+			case r.Sandbox != row.ID, r.Ended, r.Allow == "":
+			case whole.Passes(r.Kind, r.Allow):
+				refusals[i].Now = apitype.NowAllowed
+			case !tenants.Passes(r.Kind, r.Allow):
+				refusals[i].Now = apitype.NowForbidden
+			}
+		}
+	}
+	return nil
 }
 
 func viewRefusal(r *store.Refusal) apitype.Refusal {

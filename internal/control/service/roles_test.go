@@ -21,20 +21,22 @@ var leastRoles = map[service.Role][]string{
 		"Audit", "Build", "BuildLog", "EgressLog", "Events", "Get", "List", "Pool", "Pools", "Secrets", "Snapshot",
 		"Snapshots", "Metrics", "Templates", "Tenant", "Tenants", "Usage", "Volume", "Volumes",
 		"Builds", "Images", "Registries", "Version", "History", "Identity", "Overview", "Refusals", "Project",
-		"WorkloadIdentity",
+		"WorkloadIdentity", "Count", "EndSession",
+	},
+	service.Member: {
+		"Begin", "Create", "CreateSnapshot", "CreateVolume", "Delete", "DeleteSnapshot", "DeleteVolume", "Do", "Fork",
+		"ForkAll", "Open", "Pause", "PortHost", "PutUpload", "ReadDir", "Resume", "SetNetwork", "Stream", "Suspend",
+		"Tunnel", "Update", "VolumeFiles", "VolumeWithToken", "PullImage", "Rollback", "CreateBatch", "DeleteMatching",
+		"CreatePreview", "AllowHost", "WriteArchive", "ReadArchive", "OpenBrowser", "BrowserPath", "Screenshot",
+		"UseScreen", "Compose", "DeleteProject", "FileChanges", "EditNetwork", "UpdateSnapshot", "DeleteSnapshots",
+		"PutSecret", "DeleteSecret",
 	},
 	service.User: {
-		"Begin", "BuildTemplate", "Create", "CreateSnapshot", "CreateVolume", "Delete", "DeleteSnapshot",
-		"DeleteTemplate", "DeleteVolume", "Do", "Fork", "ForkAll", "HasUpload", "NewUploadLink", "Open", "Pause",
-		"PortHost", "PutUpload", "ReadDir", "RegisterBuild", "Resume", "SetNetwork", "StartBuild", "Stream", "Suspend",
-		"Tag", "Tunnel", "Update", "VolumeFiles", "VolumeWithToken", "CancelBuild", "DeleteImage", "PullImage",
-		"Rollback", "CreateBatch", "DeleteMatching", "CreatePreview", "AllowHost", "WriteArchive", "ReadArchive",
-		"OpenBrowser", "BrowserPath", "Screenshot", "UseScreen",
-		"Compose", "DeleteProject",
-		"FileChanges",
+		"BuildTemplate", "DeleteTemplate", "HasUpload", "NewUploadLink", "RegisterBuild", "StartBuild", "Tag",
+		"CancelBuild", "DeleteImage",
 	},
 	service.Admin: {
-		"CreateKey", "DeleteRegistry", "DeleteSecret", "DeleteTenant", "Keys", "PutRegistry", "PutSecret", "PutTenant",
+		"CreateKey", "DeleteRegistry", "DeleteTenant", "Keys", "PutRegistry", "PutTenant", "SetRetention",
 		"RevokeKey", "CreateWebhook", "DeleteWebhook", "Deliveries", "RetryDelivery", "Webhooks",
 	},
 	service.Operator: {
@@ -47,7 +49,7 @@ var leastRoles = map[service.Role][]string{
 // withoutCaller is the exported methods that do nothing on a caller's behalf.
 var withoutCaller = []string{
 	"Authenticate", "CatalogChange", "IsToken", "Ready", "RecordRefusal", "Run", "SetLocal", "Stop",
-	"PublishedIdentity",
+	"PublishedIdentity", "SignInOptions", "BeginSignIn", "CreateSession",
 }
 
 // The service is empty and the other arguments are zero, so a method that does anything before its check fails.

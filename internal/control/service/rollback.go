@@ -13,7 +13,7 @@ import (
 func (s *Service) Rollback(
 	ctx context.Context, c Caller, id string, req apitype.RollbackRequest,
 ) (*apitype.Sandbox, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	row, err := s.sandboxRow(ctx, c, id)

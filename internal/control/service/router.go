@@ -197,7 +197,7 @@ const (
 func (s *Service) onHost(
 	ctx context.Context, c Caller, id string, mode wakeMode, fn func(hostrpc.Host, hostrpc.Ref) error,
 ) error {
-	ref := hostrpc.Ref{ID: id, Scope: c.Tenant, Who: c.actor()}
+	ref := hostrpc.Ref{ID: id, Scope: c.scope(), Who: c.actor()}
 	if guess := s.router.guess(id); guess != nil {
 		if err := fn(guess, ref); !fault.Is(err, hostrpc.CodeNotHere) {
 			return err

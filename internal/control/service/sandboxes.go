@@ -48,6 +48,7 @@ func viewSandbox(row *model.Sandbox) Sandbox {
 			Image: row.Options.Image, Digest: row.Options.ImageDigest, IdleSeconds: row.Options.IdleSeconds,
 			Rates: row.Options.Rates, SoftTimeout: row.Options.SoftTimeout,
 			KeepSuspendedSeconds: row.Options.KeepSuspendedSeconds, Offline: row.Options.Offline,
+			Owner: row.Options.Owner, Revision: row.Revision,
 		},
 		StartedAt: row.AssignedAt.UTC(),
 		Resuming:  row.State == lifecycle.Resuming,
@@ -58,6 +59,9 @@ func viewSandbox(row *model.Sandbox) Sandbox {
 	}
 	if row.IsDisplaced() {
 		v.Reason = string(lifecycle.MemoryPressure)
+	}
+	if row.State == lifecycle.Suspended && !row.IsDisplaced() && !row.Options.KeptUntil.IsZero() {
+		v.KeptUntil = new(row.Options.KeptUntil.UTC())
 	}
 	if m := row.Options.Member; m != nil {
 		v.Project, v.Service, v.Default = m.Project, m.Service, m.Default
@@ -71,7 +75,7 @@ func viewSandbox(row *model.Sandbox) Sandbox {
 // describe adds the tokens, for a caller who may have them.
 func (s *Service) describe(c Caller, row *model.Sandbox) *Sandbox {
 	v := viewSandbox(row)
-	if c.Role >= User {
+	if c.Role >= Member {
 		v.TrafficToken = s.signToken(trafficToken, row.ID)
 		v.AccessToken = s.signToken(AccessToken, row.ID)
 	}
@@ -97,7 +101,7 @@ func (s *Service) explainDeleted(ctx context.Context, c Caller, row *model.Sandb
 	case lifecycle.Timeout:
 		why = "at " + row.DescribeTimeout()
 	case lifecycle.Unused:
-		why = "after it had been suspended for its keep_suspended_seconds"
+		why = "after it had been suspended for its keep_suspended_seconds, or for its tenant's retention"
 	default:
 		return store.NoSandbox(row.ID)
 	}
@@ -115,10 +119,22 @@ func (s *Service) sandboxRowInAnyState(ctx context.Context, c Caller, id string)
 	if err != nil {
 		return nil, err
 	}
-	if row == nil || !model.Within(row.Tenant, c.Tenant) {
+	if row == nil || !c.scope().Covers(row.Tenant, row.Options.Owner) {
 		return nil, store.NoSandbox(id)
 	}
 	return row, nil
+}
+
+// checkOwner comes before a change whose statement checks only the tenant. A sandbox's owner never changes.
+func (s *Service) checkOwner(ctx context.Context, c Caller, id string) error {
+	if !ident.Valid(id) {
+		return store.NoSandbox(id)
+	}
+	if c.Role != Member {
+		return nil
+	}
+	_, err := s.sandboxRowInAnyState(ctx, c, id)
+	return err
 }
 
 // Get describes a sandbox.
@@ -133,66 +149,11 @@ func (s *Service) Get(ctx context.Context, c Caller, id string) (*Sandbox, error
 	return s.describe(c, row), nil
 }
 
-// ListRequest selects sandboxes.
-type ListRequest struct {
-	States   []string
-	Template string
-	Metadata map[string]string
-	// Since and OldestFirst are by the time of creation.
-	Since       time.Time
-	OldestFirst bool
-	Page
-}
-
-// List returns a page of the caller's sandboxes, and the next cursor.
-func (s *Service) List(ctx context.Context, c Caller, req ListRequest) ([]Sandbox, string, error) {
-	if err := c.Require(Viewer); err != nil {
-		return nil, "", err
-	}
-	position, limit, pageErr := req.parse()
-	states, statesErr := parseStates(req.States)
-	err := cmp.Or(
-		pageErr,
-		checkText("template", req.Template, maxNameBytes),
-		checkPairs("metadata", req.Metadata, maxMetadataBytes),
-		statesErr,
-	)
-	if err != nil {
-		return nil, "", err
-	}
-	rows, err := s.store.Sandboxes(ctx, store.SandboxFilter{
-		Scope: c.Tenant, States: states, Template: req.Template, Metadata: req.Metadata, Since: req.Since,
-		Ascending: req.OldestFirst, Position: position, Limit: limit + 1,
-	})
-	if err != nil {
-		return nil, "", err
-	}
-	rows, next := paginate(rows, limit, func(row model.Sandbox) int64 { return row.Seq })
-	return convert(rows, viewSandbox), next, nil
-}
-
-var listedStates = []string{apitype.StateRunning, apitype.StatePaused, apitype.StateSuspended, apitype.StateLost}
-
-// parseStates returns the stored states that clients know by these names.
-func parseStates(names []string) ([]lifecycle.State, error) {
-	var states []lifecycle.State
-	for _, name := range names {
-		if err := checkChoice("state", name, listedStates...); err != nil {
-			return nil, err
-		}
-		states = append(states, lifecycle.State(name))
-		if name == apitype.StateSuspended {
-			states = append(states, lifecycle.Resuming)
-		}
-	}
-	return states, nil
-}
-
 // Update changes a sandbox's timeout, idle time, metadata or ports.
 func (s *Service) Update(
 	ctx context.Context, c Caller, id string, req apitype.UpdateRequest,
 ) (*apitype.Sandbox, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	onTimeout := valueOr(req.OnTimeout, "")
@@ -227,8 +188,8 @@ func (s *Service) Update(
 }
 
 func (s *Service) update(ctx context.Context, c Caller, id string, update store.SandboxUpdate) (*model.Sandbox, error) {
-	if !ident.Valid(id) {
-		return nil, store.NoSandbox(id)
+	if err := s.checkOwner(ctx, c, id); err != nil {
+		return nil, err
 	}
 	updated, err := s.updateWithPeers(ctx, c, id, update)
 	if err != nil || updated != nil {
@@ -256,11 +217,11 @@ func notRunning(row *model.Sandbox) error {
 
 // Delete ends a sandbox in any state, and the rest of its Compose project. Its host frees it afterwards.
 func (s *Service) Delete(ctx context.Context, c Caller, id string) error {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return err
 	}
-	if !ident.Valid(id) {
-		return store.NoSandbox(id)
+	if err := s.checkOwner(ctx, c, id); err != nil {
+		return err
 	}
 	row, err := s.deleteOne(ctx, c, id)
 	if err != nil {
@@ -277,7 +238,7 @@ func (s *Service) Delete(ctx context.Context, c Caller, id string) error {
 
 // DeleteMatching ends every sandbox that has all that metadata.
 func (s *Service) DeleteMatching(ctx context.Context, c Caller, metadata map[string]string) (*apitype.Deleted, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	if len(metadata) == 0 {
@@ -286,7 +247,7 @@ func (s *Service) DeleteMatching(ctx context.Context, c Caller, metadata map[str
 	if err := checkPairs("metadata", metadata, maxMetadataBytes); err != nil {
 		return nil, err
 	}
-	count, err := s.store.DeleteMatching(ctx, c.actor(), c.Tenant, metadata)
+	count, err := s.store.DeleteMatching(ctx, c.actor(), c.scope(), metadata)
 	if err != nil {
 		return nil, err
 	}

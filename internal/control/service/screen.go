@@ -114,7 +114,7 @@ func (s *Service) Screenshot(ctx context.Context, c Caller, id string) ([]byte, 
 
 // UseScreen audits how many actions there were. What is typed may be a password.
 func (s *Service) UseScreen(ctx context.Context, c Caller, id string, req apitype.ScreenRequest) error {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return err
 	}
 	if err := checkActions(req.Actions); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
+	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
@@ -21,7 +22,7 @@ const maxSecretBytes = 8 << 10
 func viewSecret(s *store.Secret) apitype.Secret {
 	return apitype.Secret{
 		ID: s.ID, Tenant: s.Tenant, Name: s.Name, Hosts: s.Hosts, Metadata: s.Metadata, Version: s.Version,
-		CreatedAt: s.CreatedAt.UTC(), UpdatedAt: s.UpdatedAt.UTC(),
+		CreatedAt: s.CreatedAt.UTC(), UpdatedAt: s.UpdatedAt.UTC(), Owner: s.Owner,
 	}
 }
 
@@ -42,28 +43,40 @@ func checkSecretValue(v string) error {
 	return nil
 }
 
-// PutSecret stores a value. Running sandboxes use it from their next request.
-func (s *Service) PutSecret(
-	ctx context.Context, c Caller, name string, req apitype.SecretRequest,
-) (*apitype.Secret, error) {
-	if err := c.Require(Admin); err != nil {
-		return nil, err
+// secretRef names a secret that the caller may change. Below an admin that is only its own, as a member's always is.
+func (c Caller) secretRef(owner, name string) (model.SecretRef, error) {
+	if err := c.Require(Member); err != nil {
+		return model.SecretRef{}, err
 	}
-	err := cmp.Or(
+	scope, err := c.scopeOf(owner)
+	if err == nil && scope.Owner != c.Owner {
+		err = c.Require(Admin)
+	}
+	return model.SecretRef{Tenant: c.Tenant, Owner: scope.Owner, Name: name}, cmp.Or(err, checkSecretName(name))
+}
+
+// PutSecret stores a value, for the tenant or for one owner in it. Running sandboxes use it from their next request.
+func (s *Service) PutSecret(
+	ctx context.Context, c Caller, owner, name string, req apitype.SecretRequest,
+) (*apitype.Secret, error) {
+	ref, err := c.secretRef(owner, name)
+	err = cmp.Or(
+		err,
 		checkSecretValue(req.Value),
-		checkSecretName(name),
 		egress.CheckHosts(req.Hosts),
 		checkPairs("metadata", req.Metadata, maxMetadataBytes),
 	)
 	if err != nil {
 		return nil, err
 	}
-	secret := store.Secret{ID: ident.New(), Tenant: c.Tenant, Name: name, Hosts: req.Hosts, Metadata: req.Metadata}
+	secret := store.Secret{
+		ID: ident.New(), Tenant: ref.Tenant, Owner: ref.Owner, Name: name, Hosts: req.Hosts, Metadata: req.Metadata,
+	}
 	secret.Sealed, err = s.cfg.Keys.Seal(secret.Label(), []byte(req.Value))
 	if err != nil {
 		return nil, err
 	}
-	row, err := s.store.PutSecret(ctx, c.actor(), secret)
+	row, err := s.store.PutSecret(ctx, c.actor(), secret, req.IfVersion)
 	if err != nil {
 		return nil, err
 	}
@@ -72,26 +85,28 @@ func (s *Service) PutSecret(
 }
 
 // DeleteSecret removes a secret. Requests that need it are refused from then on.
-func (s *Service) DeleteSecret(ctx context.Context, c Caller, name string) error {
-	if err := c.Require(Admin); err != nil {
+func (s *Service) DeleteSecret(ctx context.Context, c Caller, owner, name string) error {
+	ref, err := c.secretRef(owner, name)
+	if err != nil {
 		return err
 	}
-	if err := checkSecretName(name); err != nil {
-		return err
-	}
-	if err := s.store.DeleteSecret(ctx, c.actor(), c.Tenant, name); err != nil {
+	if err := s.store.DeleteSecret(ctx, c.actor(), ref); err != nil {
 		return err
 	}
 	s.tellHosts(ctx, hostrpc.Host.Reload)
 	return nil
 }
 
-// Secrets lists the secrets that the caller's sandboxes can use.
+// Secrets lists the secrets that the caller's sandboxes can use. An admin also sees those of other owners.
 func (s *Service) Secrets(ctx context.Context, c Caller) (*apitype.SecretList, error) {
 	if err := c.Require(Viewer); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.Secrets(ctx, c.Tenant, "")
+	scope := model.Scope{Tenant: c.Tenant}
+	if c.Role < Admin {
+		scope.Owner = c.Owner
+	}
+	rows, err := s.store.Secrets(ctx, scope)
 	if err != nil {
 		return nil, err
 	}

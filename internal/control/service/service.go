@@ -51,6 +51,7 @@ type Config struct {
 	Gateway *egress.Gateway
 	// Remote returns the way to a host in another process.
 	Remote func(model.Host) hostrpc.Host
+	SignIn SignIn
 }
 
 // Service serves the requests of one API node.
@@ -68,10 +69,10 @@ type Service struct {
 	serving context.Context
 	stop    context.CancelCauseFunc
 	audit   spool.Spool[model.Entry]
-	// These ration what callers without a key can cause: audit entries, and reads of the database.
-	anonymousEntries, anonymousReads *rate.Limiter
-	signers                          signers
-	ports                            memo.Cache[string, model.Options]
+	// These ration what callers without a key can cause: audit entries, reads of the database, and sign-ins.
+	anonymousEntries, anonymousReads, signIns *rate.Limiter
+	signers                                   signers
+	ports                                     memo.Cache[string, model.Options]
 	// previews has one context for all the requests whose links expire at one Unix time.
 	previews memo.Cache[int64, context.Context]
 
@@ -101,6 +102,7 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 		keysChanged:      loop.NewKick(),
 		anonymousEntries: rate.NewLimiter(0.1, 10),
 		anonymousReads:   rate.NewLimiter(2000, 2000),
+		signIns:          rate.NewLimiter(50, 500),
 	}
 	s.publish = batch.Shared(s.issuer.Publish)
 	anyPublicAddress, err := egress.Compile(nil)

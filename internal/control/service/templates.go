@@ -60,6 +60,20 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 	if !taggedName().MatchString(withTag(ref)) {
 		return nil, noTemplate(ref)
 	}
+	b, err := s.lookUpTemplate(ctx, c, ref)
+	if err == nil && !c.sees(b) {
+		return nil, noTemplate(ref)
+	}
+	return b, err
+}
+
+// sees has the conditions that differ between the callers of one tenant, or over time, and so cannot be cached.
+func (c Caller) sees(b *model.StartPoint) bool {
+	return b.Kind != model.KindSnapshot || c.scope().Covers(b.Tenant, b.Owner) && !b.HasExpired()
+}
+
+func (s *Service) lookUpTemplate(ctx context.Context, c Caller, ref string) (*model.StartPoint, error) {
+	bare := strings.TrimSuffix(ref, ":"+DefaultTag)
 	return s.templates.Get(scopedName{c.Tenant, ref}, func() (*model.StartPoint, error) {
 		if ident.Valid(bare) {
 			b, err := s.store.StartPoint(ctx, bare)
@@ -117,7 +131,7 @@ func specOf(b *model.StartPoint, size apitype.Size) (model.Spec, error) {
 func viewTag(t *store.Tag) apitype.Template {
 	name, tag, _ := strings.Cut(t.Name, ":")
 	return apitype.Template{
-		Name: name, Tag: tag, Tenant: t.Owner, Build: t.ID, Size: apitype.Size(t.Shape), UpdatedAt: t.UpdatedAt.UTC(),
+		Name: name, Tag: tag, Tenant: t.NamedBy, Build: t.ID, Size: apitype.Size(t.Shape), UpdatedAt: t.UpdatedAt.UTC(),
 		Snapshot: t.Kind == model.KindSnapshot,
 	}
 }
@@ -134,6 +148,7 @@ func (s *Service) Templates(ctx context.Context, c Caller, name string) (*apityp
 	if err != nil {
 		return nil, err
 	}
+	tags = slices.DeleteFunc(tags, func(t store.Tag) bool { return !c.sees(&t.StartPoint) })
 	templates := append(s.builtInTemplates(name, tags), convert(tags, viewTag)...)
 	if len(templates) == 0 {
 		return nil, noTemplate(name)

@@ -28,6 +28,8 @@ func viewTenant(t *store.Tenant) apitype.Tenant {
 		TenantRequest: apitype.TenantRequest{Limits: apitype.Limits(t.Limits), Network: viewNetwork(t.Network)},
 		Use:           apitype.Use(t.Use),
 		CreatedAt:     t.CreatedAt.UTC(),
+		Retention:     t.Retention,
+		Version:       t.Version,
 	}
 	if *t.HidesCommands {
 		v.HideCommands = t.HidesCommands
@@ -125,11 +127,30 @@ func (s *Service) PutTenant(
 	row := store.Tenant{Path: path, Limits: store.Limits(req.Limits), Network: encodeNetwork(req.Network)}
 	row.HidesCommands = req.HideCommands
 	row.CachesPackages = req.PackageCache
+	row.IfVersion = req.IfVersion
 	if err := s.store.PutTenant(ctx, c.actor(), row); err != nil {
 		return nil, err
 	}
 	s.tellHosts(ctx, hostrpc.Host.Reload)
 	return s.Tenant(ctx, c, path)
+}
+
+// SetRetention is for the caller's own tenant. A shorter one above it still holds.
+func (s *Service) SetRetention(ctx context.Context, c Caller, req apitype.Retention) (*apitype.Tenant, error) {
+	if err := c.Require(Admin); err != nil {
+		return nil, err
+	}
+	err := cmp.Or(
+		checkRange("snapshot_seconds", valueOr(req.SnapshotSeconds, 0), 0, maxRetention),
+		checkRange("suspended_seconds", valueOr(req.SuspendedSeconds, 0), 0, maxRetention),
+	)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.store.SetRetention(ctx, c.actor(), c.Tenant, req); err != nil {
+		return nil, err
+	}
+	return s.Tenant(ctx, c, c.Tenant)
 }
 
 // DeleteTenant removes an empty tenant, with its keys.

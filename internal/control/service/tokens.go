@@ -21,6 +21,7 @@ const (
 	trafficToken TokenKind = "traffic" // a sandbox's ports
 	uploadToken  TokenKind = "upload"
 	previewToken TokenKind = "preview" // one port, for a time
+	keySeed      TokenKind = "key"     // never shown: the secret of a key that a retry must find again
 )
 
 const uploadLinkLifetime = time.Hour

@@ -18,11 +18,13 @@ import (
 const (
 	defaultTimeout   = 300
 	maxTimeout       = store.MaxLifetimeSeconds
+	maxRetention     = 10 * 365 * 24 * 3600
 	maxEnvBytes      = 128 << 10
 	maxMetadataBytes = 16 << 10
 	maxArgBytes      = 128<<10 - 1 // Linux's limit for one argument
 	maxPathBytes     = 4096
 	maxNameBytes     = 255
+	maxOwnerBytes    = 512
 	maxPoolSize      = 10_000
 )
 

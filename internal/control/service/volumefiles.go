@@ -26,7 +26,7 @@ type VolumeFiles struct {
 
 // VolumeFiles opens a volume for as long as ctx lasts.
 func (s *Service) VolumeFiles(ctx context.Context, c Caller, ref string) (*VolumeFiles, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	row, err := s.volumeRow(ctx, c, ref)

@@ -25,12 +25,13 @@ var volumeName = lazyPattern(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 func viewVolume(v *store.Volume) apitype.Volume {
 	return apitype.Volume{
 		ID: v.ID, Name: v.Name, Tenant: v.Tenant, SizeMiB: int(v.Limit >> 20), CreatedAt: v.CreatedAt.UTC(),
+		Owner: v.Owner,
 	}
 }
 
 // CreateVolume makes an empty volume. Its whole size counts as the tenant's storage.
 func (s *Service) CreateVolume(ctx context.Context, c Caller, req apitype.VolumeRequest) (*apitype.Volume, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
 	if !volumeName().MatchString(req.Name) {
@@ -42,6 +43,7 @@ func (s *Service) CreateVolume(ctx context.Context, c Caller, req apitype.Volume
 	}
 	want := store.Volume{
 		ID: newID(c, req.IdempotencyKey, req), Tenant: c.Tenant, Name: req.Name, Limit: int64(size) << 20,
+		Owner: c.Owner,
 	}
 	if err := s.store.AddVolume(ctx, c.actor(), want); err != nil {
 		return nil, err
@@ -59,7 +61,7 @@ func (s *Service) volumeRow(ctx context.Context, c Caller, ref string) (*store.V
 	if !volumeName().MatchString(ref) {
 		return nil, missing
 	}
-	return s.volumes.Get(scopedName{c.Tenant, ref}, func() (*store.Volume, error) {
+	row, err := s.volumes.Get(scopedName{c.Tenant, ref}, func() (*store.Volume, error) {
 		if ident.Valid(ref) {
 			v, err := s.store.Volume(ctx, ref)
 			if err != nil {
@@ -78,6 +80,10 @@ func (s *Service) volumeRow(ctx context.Context, c Caller, ref string) (*store.V
 		}
 		return &rows[0], nil
 	})
+	if err == nil && !c.scope().Covers(row.Tenant, row.Owner) {
+		return nil, missing
+	}
+	return row, err
 }
 
 // Volume describes a volume, with how much it holds.
@@ -104,7 +110,7 @@ func (s *Service) Volume(ctx context.Context, c Caller, ref string) (*apitype.Vo
 
 // VolumeWithToken describes a volume without asking a host, and returns the token that opens its files.
 func (s *Service) VolumeWithToken(ctx context.Context, c Caller, ref string) (*apitype.Volume, string, error) {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return nil, "", err
 	}
 	row, err := s.volumeRow(ctx, c, ref)
@@ -123,12 +129,13 @@ func (s *Service) Volumes(ctx context.Context, c Caller) (*apitype.VolumeList, e
 	if err != nil {
 		return nil, err
 	}
+	rows = slices.DeleteFunc(rows, func(v store.Volume) bool { return !c.scope().Covers(v.Tenant, v.Owner) })
 	return &apitype.VolumeList{Volumes: convert(rows, viewVolume)}, nil
 }
 
 // DeleteVolume removes a volume that no sandbox has.
 func (s *Service) DeleteVolume(ctx context.Context, c Caller, ref string) error {
-	if err := c.Require(User); err != nil {
+	if err := c.Require(Member); err != nil {
 		return err
 	}
 	row, err := s.volumeRow(ctx, c, ref)

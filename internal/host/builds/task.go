@@ -174,7 +174,9 @@ func (t *task) login(ctx context.Context, repository string) (*authn.Basic, erro
 	if given == nil {
 		return t.storedLogin(ctx, t.row.Tenant, repository)
 	}
-	secret := func(name string) (egress.Secret, error) { return t.cfg.Network.Secret(ctx, t.row.Tenant, name) }
+	secret := func(name string) (egress.Secret, error) {
+		return t.cfg.Network.Secret(ctx, model.SecretRef{Tenant: t.row.Tenant, Name: name})
+	}
 	password, err := egress.Expand(given.Password, registry, secret)
 	if err != nil {
 		return nil, err

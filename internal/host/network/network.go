@@ -46,7 +46,7 @@ type Service struct {
 	reading         sync.Mutex
 	tenants         atomic.Pointer[tenantSettings]
 	ceilingsChanged func()
-	secrets         memo.Cache[secretKey, *egress.Secret]
+	secrets         memo.Cache[model.SecretRef, *egress.Secret]
 	// epoch rises whenever secrets or keys may have changed, and so ends the tokens that were made from them.
 	epoch atomic.Int64
 
@@ -107,7 +107,7 @@ func (s *Service) owner(row *model.Sandbox) egress.Owner {
 			return policy
 		}),
 		Secret: func(ctx context.Context, name string) (egress.Secret, error) {
-			return s.Secret(ctx, row.Tenant, name)
+			return s.Secret(ctx, model.SecretRef{Tenant: row.Tenant, Owner: row.Options.Owner, Name: name})
 		},
 		Token: s.newTokens(row.ID).get,
 		Record: func(d egress.Decision) {
@@ -116,6 +116,9 @@ func (s *Service) owner(row *model.Sandbox) egress.Owner {
 			s.cfg.Records.Decision(model.SandboxDecision{
 				Sandbox: row.ID, Decision: model.Decision(d.Decision), Allow: d.Allow,
 			})
+		},
+		Count: func(sent, received int64) {
+			s.cfg.Records.Traffic(model.Traffic{Sandbox: row.ID, Tenant: row.Tenant, Sent: sent, Received: received})
 		},
 		Used:           s.secretAuditor(row),
 		BytesPerSecond: row.Options.Rates.Within(s.cfg.MaxRates).NetworkMiBPerSecond << 20,

@@ -47,7 +47,7 @@ func (f fixture) putSecret(t *testing.T, secret store.Secret, value string) {
 	require.NoError(t, err)
 	secret.ID = ident.New()
 	secret.Sealed = sealed
-	_, err = f.Store.PutSecret(t.Context(), model.System, secret)
+	_, err = f.Store.PutSecret(t.Context(), model.System, secret, nil)
 	require.NoError(t, err)
 }
 
@@ -97,13 +97,13 @@ func TestSecretsComeFromTheNearestTenantAndFollowChanges(t *testing.T) {
 	hosts := []string{"api.example.test"}
 	f.putSecret(t, store.Secret{Tenant: "acme", Name: "token", Hosts: hosts}, "outer")
 	value := func() string {
-		secret, err := f.Secret(t.Context(), "acme/team", "token")
+		secret, err := f.Secret(t.Context(), model.SecretRef{Tenant: "acme/team", Name: "token"})
 		require.NoError(t, err)
 		assert.Equal(t, hosts, secret.Hosts)
 		return secret.Value
 	}
 	assert.Equal(t, "outer", value())
-	_, err := f.Secret(t.Context(), "other", "token")
+	_, err := f.Secret(t.Context(), model.SecretRef{Tenant: "other", Name: "token"})
 	require.EqualError(t, err, "there is no secret token")
 
 	f.putSecret(t, store.Secret{Tenant: "acme/team", Name: "token", Hosts: hosts}, "inner")
@@ -120,7 +120,7 @@ func TestASecretThatCannotBeOpenedTellsTheGuestNothingMore(t *testing.T) {
 	f := newFixture(t)
 	f.putSecret(t, store.Secret{Name: "token"}, "value")
 	require.NoError(t, os.Remove(f.Keys.Path))
-	_, err := f.Secret(t.Context(), "", "token")
+	_, err := f.Secret(t.Context(), model.SecretRef{Tenant: "", Name: "token"})
 	require.ErrorIs(t, err, egress.ErrUnreadable)
 	assert.NotContains(t, err.Error(), f.Keys.Path)
 }

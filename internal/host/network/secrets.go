@@ -15,23 +15,20 @@ import (
 // useInterval is how often one sandbox's use of one secret at one host is audited.
 const useInterval = time.Minute
 
-type secretKey struct{ tenant, name string }
-
-// Secret returns the secret of that name that a tenant's sandboxes use. Its errors are shown to the guest.
-func (s *Service) Secret(ctx context.Context, tenant, name string) (egress.Secret, error) {
-	key := secretKey{tenant: tenant, name: name}
-	secret, err := s.secrets.Get(key, func() (*egress.Secret, error) { return s.readSecret(ctx, key) })
+// Secret returns errors that are shown to the guest.
+func (s *Service) Secret(ctx context.Context, ref model.SecretRef) (egress.Secret, error) {
+	secret, err := s.secrets.Get(ref, func() (*egress.Secret, error) { return s.readSecret(ctx, ref) })
 	if err != nil {
-		return egress.Secret{}, fmt.Errorf("the secret %s %w", name, egress.ErrUnreadable)
+		return egress.Secret{}, fmt.Errorf("the secret %s %w", ref.Name, egress.ErrUnreadable)
 	}
 	if secret == nil {
-		return egress.Secret{}, fmt.Errorf("there is no secret %s", name)
+		return egress.Secret{}, fmt.Errorf("there is no secret %s", ref.Name)
 	}
 	return *secret, nil
 }
 
-func (s *Service) readSecret(ctx context.Context, key secretKey) (*egress.Secret, error) {
-	secret, err := s.cfg.Control.Secret(ctx, key.tenant, key.name)
+func (s *Service) readSecret(ctx context.Context, ref model.SecretRef) (*egress.Secret, error) {
+	secret, err := s.cfg.Control.Secret(ctx, ref)
 	if err != nil || secret == nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package records sends a host's audit entries, commands, egress decisions and build logs to
+// Package records sends a host's audit entries, commands, egress decisions, traffic and build logs to
 // the control plane, in batches and off the path of any request.
 package records
 
@@ -23,6 +23,8 @@ type Service struct {
 	audit     *spool.Spool[model.Entry]
 	decisions *spool.Spool[model.SandboxDecision]
 	commands  *spool.Spool[model.CommandRecord]
+	traffic   *spool.Spool[model.Traffic]
+	meter     meter
 }
 
 // New returns a Service that takes records at once, and writes them after Start.
@@ -43,6 +45,10 @@ func New(d *daemon.Daemon, control hostrpc.RecordControl) *Service {
 			Write:   control.AddCommands,
 			Dropped: dropped.WithLabelValues("history"),
 		},
+		traffic: &spool.Spool[model.Traffic]{
+			Write:   control.AddTraffic,
+			Dropped: dropped.WithLabelValues("traffic"),
+		},
 		decisions: &spool.Spool[model.SandboxDecision]{
 			Write:   control.AddDecisions,
 			Dropped: dropped.WithLabelValues("egress"),
@@ -55,6 +61,7 @@ func (s *Service) Start() {
 	s.daemon.Run(s.decisions.Run)
 	s.daemon.Run(s.audit.Run)
 	s.daemon.Run(s.commands.Run)
+	s.daemon.Run(s.reportTraffic)
 }
 
 // Audit never blocks.
@@ -66,8 +73,11 @@ func (s *Service) Decision(decision model.SandboxDecision) { s.decisions.Add(dec
 // Command never blocks.
 func (s *Service) Command(record model.CommandRecord) { s.commands.Add(record) }
 
-// Flush writes the decisions, commands and audit entries that are waiting.
+// Flush writes all the records that are waiting.
 func (s *Service) Flush(ctx context.Context) error {
+	if err := s.flushTraffic(ctx); err != nil {
+		return err
+	}
 	if err := s.decisions.Flush(ctx); err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (s *Service) resolve(ctx context.Context, ref hostrpc.Ref) (*sandbox, *mode
 		return nil, nil, notHere(ref.ID)
 	}
 	row := sb.row.Load()
-	if !model.Within(row.Tenant, ref.Scope) {
+	if !ref.Scope.Covers(row.Tenant, row.Options.Owner) {
 		return nil, nil, notHere(ref.ID)
 	}
 	return sb, row, nil

@@ -126,8 +126,8 @@ func TestOnGVisor(t *testing.T) {
 		require.Len(t, f.acks, 1)
 		f.acknowledge([]*sandbox{<-f.acks}, sourceAsClaimed)
 		assert.Equal(t, "running", f.outcome(t, id))
-		f.assertPrints(t, hostrpc.Ref{ID: id, Scope: "acme"}, "echo $WHO $(hostname)", "owner "+id)
-		_, err := f.run(t.Context(), hostrpc.Ref{ID: id, Scope: "other"}, "true")
+		f.assertPrints(t, hostrpc.Ref{ID: id, Scope: model.Scope{Tenant: "acme"}}, "echo $WHO $(hostname)", "owner "+id)
+		_, err := f.run(t.Context(), hostrpc.Ref{ID: id, Scope: model.Scope{Tenant: "other"}}, "true")
 		assert.True(t, fault.Is(err, hostrpc.CodeNotHere))
 	})
 

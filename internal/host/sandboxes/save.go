@@ -204,7 +204,7 @@ func (s *Service) publish(
 	if err != nil {
 		return model.StartPoint{}, s.explainSave(sb, err)
 	}
-	if as.Kind != model.KindSnapshot {
+	if as.Kind == model.KindFork || as.Kind == model.KindSuspend {
 		saving.KeepForRestore(a)
 	}
 	failpoint.Reach(failpoint.AfterSave)
@@ -227,6 +227,7 @@ func (s *Service) describeSaved(sb *sandbox, as hostrpc.Capture, a *snapshot.Art
 		ID:          as.ID,
 		Kind:        as.Kind,
 		Names:       as.Names,
+		Labels:      as.Labels,
 		Tenant:      row.Tenant,
 		Status:      model.Built,
 		Sandbox:     sb.id,

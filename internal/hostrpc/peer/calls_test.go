@@ -151,7 +151,7 @@ func answering(t *testing.T, fn func(request, body []byte) any) *wire.Client {
 	return client
 }
 
-var testRef = hostrpc.Ref{ID: "sb", Scope: "acme", Who: model.Actor{Name: "key", RequestID: "r"}}
+var testRef = hostrpc.Ref{ID: "sb", Scope: model.Scope{Tenant: "acme"}, Who: model.Actor{Name: "key", RequestID: "r"}}
 
 type hostCall = func(context.Context, hostrpc.Host) (any, error)
 

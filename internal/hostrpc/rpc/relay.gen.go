@@ -87,6 +87,16 @@ func (c RelayClient) AddLayer(ctx context.Context, blob hostrpc.Blob, layer stri
 	return err
 }
 
+type argsRelayAddTraffic struct {
+	Batch []model.Traffic
+}
+
+func (c RelayClient) AddTraffic(ctx context.Context, batch []model.Traffic) error {
+	args := argsRelayAddTraffic{batch}
+	_, err := invoke[none](ctx, c.Connect, "/hearth.Relay/AddTraffic", args)
+	return err
+}
+
 type argsRelayApply struct {
 	Who    model.Actor
 	Change lifecycle.Change
@@ -434,12 +444,11 @@ func (c RelayClient) Sandbox(ctx context.Context, id string) (*model.Sandbox, er
 }
 
 type argsRelaySecret struct {
-	Tenant string
-	Name   string
+	Ref model.SecretRef
 }
 
-func (c RelayClient) Secret(ctx context.Context, tenant string, name string) (*hostrpc.Secret, error) {
-	args := argsRelaySecret{tenant, name}
+func (c RelayClient) Secret(ctx context.Context, ref model.SecretRef) (*hostrpc.Secret, error) {
+	args := argsRelaySecret{ref}
 	return invoke[*hostrpc.Secret](ctx, c.Connect, "/hearth.Relay/Secret", args)
 }
 
@@ -603,6 +612,10 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 		func(ctx context.Context, args argsRelayAddLayer) (any, error) {
 			return none{}, target.AddLayer(ctx, args.Blob, args.Layer)
 		}))
+	service.Methods = append(service.Methods, method(service.ServiceName, "AddTraffic",
+		func(ctx context.Context, args argsRelayAddTraffic) (any, error) {
+			return none{}, target.AddTraffic(ctx, args.Batch)
+		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Apply",
 		func(ctx context.Context, args argsRelayApply) (any, error) {
 			return target.Apply(ctx, args.Who, args.Change)
@@ -753,7 +766,7 @@ func RegisterRelay(s Server, target hostrpc.Relay) {
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "Secret",
 		func(ctx context.Context, args argsRelaySecret) (any, error) {
-			return target.Secret(ctx, args.Tenant, args.Name)
+			return target.Secret(ctx, args.Ref)
 		}))
 	service.Methods = append(service.Methods, method(service.ServiceName, "SignIntermediate",
 		func(ctx context.Context, args argsRelaySignIntermediate) (any, error) {

@@ -27,6 +27,10 @@ func (c *Client) AddCommands(ctx context.Context, batch []model.CommandRecord) e
 	return sendInParts(ctx, c.RelayClient.AddCommands, batch)
 }
 
+func (c *Client) AddTraffic(ctx context.Context, batch []model.Traffic) error {
+	return sendInParts(ctx, c.RelayClient.AddTraffic, batch)
+}
+
 func (c *Client) AddBuildLog(ctx context.Context, batch []model.LogLine) error {
 	return sendInParts(ctx, c.RelayClient.AddBuildLog, batch)
 }

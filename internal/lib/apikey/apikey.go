@@ -21,6 +21,12 @@ func New() string {
 	return prefix + hex.EncodeToString(secret)
 }
 
+// From returns the key that a secret seed stands for.
+func From(seed string) string {
+	secret := sha256.Sum256([]byte(seed))
+	return prefix + hex.EncodeToString(secret[:bytes])
+}
+
 // Hash is what is stored for a key, in either of its forms. A key is 160 random bits, so a fast hash is enough.
 func Hash(key string) (hash [sha256.Size]byte, ok bool) {
 	digits, ok := strings.CutPrefix(key, prefix)

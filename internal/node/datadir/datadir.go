@@ -19,6 +19,9 @@ const (
 	masterKeyFile = "master.key"
 )
 
+// AdminKeyAdvice is the way back for an operator whose key has been revoked.
+const AdminKeyAdvice = "for a new one, delete admin.key in the data folder or change --admin-key, and restart"
+
 // Info is the part of node.json that client commands use. Package node defines the whole.
 type Info struct {
 	URL     string `json:"url"`

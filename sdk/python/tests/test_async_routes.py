@@ -90,6 +90,9 @@ async def call_tenants(api: Recorder, name: str) -> None:
     key = await api.create_key(tenant=name, role="viewer", expires_at=expiry)
     assert [each.expires_at for each in (await api.list_keys()).keys if each.id == key.id] == [expiry]
     await api.revoke_key(key.id)
+    await api.end_session()  # which leaves a key as it is
+    assert (await api.set_retention(snapshot_seconds=86400)).retention == {"snapshot_seconds": 86400}
+    await api.set_retention(snapshot_seconds=0)
     await api.delete_tenant(name)
     with pytest.raises(hearth.NotFoundError):
         await api.get_tenant(name)
@@ -190,7 +193,8 @@ async def call_network(api: Recorder, sandbox: str, name: str) -> None:
     assert (await api.rotate_workload_identity()).keys[-2].id == upcoming.id
     await api.delete_secret(name)
 
-    assert (await api.set_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]
+    assert (await api.set_network(sandbox, allow=["c.test"]))["allow"] == ["c.test"]
+    assert (await api.edit_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]
     assert (await api.allow_host(sandbox, host="b.test"))["allow"] == ["a.test", "b.test"]
     await api.run_command(sandbox, shell="curl http://refused.test")
     assert any("refused.test" in each.target for each in (await api.get_egress_log(sandbox)).decisions)
@@ -231,7 +235,8 @@ async def call_lifecycle(api: Recorder, sandbox: str, name: str) -> None:
     assert (await api.get_snapshot(snapshot.id)).sandbox == sandbox
     assert [each.id for each in (await api.list_snapshots(sandbox=sandbox)).snapshots] == [snapshot.id]
     assert (await api.roll_back_sandbox(sandbox, snapshot=snapshot.id)).state == "running"
-    await api.delete_snapshot(snapshot.id)
+    assert (await api.update_snapshot(snapshot.id, metadata={"test": name})).metadata == {"test": name}
+    assert (await api.delete_snapshots(metadata={"test": name})).deleted == 1
     assert (await api.suspend_sandbox(sandbox)).state == (await api.get_sandbox(sandbox)).state == "suspended"
     (copy,) = (await api.fork_sandbox(sandbox, count=1)).sandboxes
     await api.delete_sandbox(copy.id)
@@ -253,4 +258,5 @@ async def call_records(api: Recorder, sandbox: str) -> None:
     assert event.name == "sandbox.create"
     assert "sandbox.create" in [each.event for each in (await api.get_history(sandbox)).entries]
     assert (await api.get_usage(since=created.time, until=datetime.now(UTC))).total.sandbox_seconds > 0
+    assert b"\n,operator," in b"".join([chunk async for chunk in api.export_usage(group_by="owner")])
     assert (await api.get_overview()).since < created.time

@@ -91,6 +91,9 @@ def call_tenants(api: Recorder, name: str) -> None:
     key = api.create_key(tenant=name, role="viewer", expires_at=expiry)
     assert [each.expires_at for each in (api.list_keys()).keys if each.id == key.id] == [expiry]
     api.revoke_key(key.id)
+    api.end_session()  # which leaves a key as it is
+    assert (api.set_retention(snapshot_seconds=86400)).retention == {"snapshot_seconds": 86400}
+    api.set_retention(snapshot_seconds=0)
     api.delete_tenant(name)
     with pytest.raises(hearth.NotFoundError):
         api.get_tenant(name)
@@ -191,7 +194,8 @@ def call_network(api: Recorder, sandbox: str, name: str) -> None:
     assert (api.rotate_workload_identity()).keys[-2].id == upcoming.id
     api.delete_secret(name)
 
-    assert (api.set_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]
+    assert (api.set_network(sandbox, allow=["c.test"]))["allow"] == ["c.test"]
+    assert (api.edit_network(sandbox, allow=["a.test"]))["allow"] == ["a.test"]
     assert (api.allow_host(sandbox, host="b.test"))["allow"] == ["a.test", "b.test"]
     api.run_command(sandbox, shell="curl http://refused.test")
     assert any("refused.test" in each.target for each in (api.get_egress_log(sandbox)).decisions)
@@ -232,7 +236,8 @@ def call_lifecycle(api: Recorder, sandbox: str, name: str) -> None:
     assert (api.get_snapshot(snapshot.id)).sandbox == sandbox
     assert [each.id for each in (api.list_snapshots(sandbox=sandbox)).snapshots] == [snapshot.id]
     assert (api.roll_back_sandbox(sandbox, snapshot=snapshot.id)).state == "running"
-    api.delete_snapshot(snapshot.id)
+    assert (api.update_snapshot(snapshot.id, metadata={"test": name})).metadata == {"test": name}
+    assert (api.delete_snapshots(metadata={"test": name})).deleted == 1
     assert (api.suspend_sandbox(sandbox)).state == (api.get_sandbox(sandbox)).state == "suspended"
     (copy,) = (api.fork_sandbox(sandbox, count=1)).sandboxes
     api.delete_sandbox(copy.id)
@@ -254,4 +259,5 @@ def call_records(api: Recorder, sandbox: str) -> None:
     assert event.name == "sandbox.create"
     assert "sandbox.create" in [each.event for each in (api.get_history(sandbox)).entries]
     assert (api.get_usage(since=created.time, until=datetime.now(UTC))).total.sandbox_seconds > 0
+    assert b"\n,operator," in b"".join([chunk for chunk in api.export_usage(group_by="owner")])
     assert (api.get_overview()).since < created.time

@@ -207,7 +207,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Look an image up in its registry now, and store it. Least role: user. */
+  /** Look an image up in its registry now, and store it. Least role: member. */
   pullImage(json: types.PullRequest = {}, options: CallOptions = {}): Promise<types.Build> {
     return this.#transport.call({ method: "POST", path: "/v1/images", json, signal: options.signal });
   }
@@ -218,8 +218,14 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   }
 
   /** Make an API key. Least role: admin. */
-  createKey(json: types.KeyRequest = {}, options: CallOptions = {}): Promise<types.Key> {
-    return this.#transport.call({ method: "POST", path: "/v1/keys", json, signal: options.signal });
+  createKey(json: types.KeyRequest = {}, options: CallOptions & { idempotency_key?: string } = {}): Promise<types.Key> {
+    return this.#transport.call({
+      method: "POST",
+      path: "/v1/keys",
+      json,
+      headers: { "Idempotency-Key": options.idempotency_key },
+      signal: options.signal,
+    });
   }
 
   /** Revoke an API key and end its streams. Least role: admin. */
@@ -291,12 +297,12 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Start the services of a Compose file, or say what the caller must send or wait for first. Least role: user. */
+  /** Start the services of a Compose file, or say what the caller must send or wait for first. Least role: member. */
   createProject(json: types.ComposeRequest = {}, options: CallOptions = {}): Promise<types.ComposeReply> {
     return this.#transport.call({ method: "POST", path: "/v1/projects", json, signal: options.signal });
   }
 
-  /** Delete every service of a Compose project. Least role: user. */
+  /** Delete every service of a Compose project. Least role: member. */
   deleteProject(project: string, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({ method: "DELETE", path: `/v1/projects/${segment(project)}`, signal: options.signal });
   }
@@ -326,7 +332,12 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Delete every sandbox that has the metadata. Least role: user. */
+  /** Set how long the caller's tenant keeps new snapshots and newly suspended sandboxes. Least role: admin. */
+  setRetention(json: types.Retention = {}, options: CallOptions = {}): Promise<types.Tenant> {
+    return this.#transport.call({ method: "PATCH", path: "/v1/retention", json, signal: options.signal });
+  }
+
+  /** Delete every sandbox that has the metadata. Least role: member. */
   deleteSandboxes(options: CallOptions & { metadata?: Record<string, string> } = {}): Promise<types.Deleted> {
     return this.#transport.call({
       method: "DELETE",
@@ -344,6 +355,9 @@ export class API<Bytes = Buffer, Socket = Duplex> {
       metadata?: Record<string, string>;
       cursor?: string;
       limit?: number;
+      owner?: string;
+      id?: string;
+      total?: boolean;
     } = {},
   ): Promise<types.SandboxList> {
     return this.#transport.call({
@@ -355,6 +369,9 @@ export class API<Bytes = Buffer, Socket = Duplex> {
         metadata: options.metadata,
         cursor: options.cursor,
         limit: options.limit,
+        owner: options.owner,
+        id: options.id,
+        total: options.total,
       },
       signal: options.signal,
     });
@@ -362,7 +379,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
 
   /**
    * Create a sandbox. With a command and Accept: text/event-stream, the reply is a sandbox event and then the
-   * command's. Least role: user.
+   * command's. Least role: member.
    */
   createSandbox(
     json: types.CreateRequest = {},
@@ -377,7 +394,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Create a number of sandboxes that are alike, all or none. Least role: user. */
+  /** Create a number of sandboxes that are alike, all or none. Least role: member. */
   createSandboxes(
     json: types.BatchRequest = {},
     options: CallOptions & { idempotency_key?: string } = {},
@@ -391,7 +408,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Delete a sandbox in any state. Least role: user. */
+  /** Delete a sandbox in any state. Least role: member. */
   deleteSandbox(id: string, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({ method: "DELETE", path: `/v1/sandboxes/${segment(id)}`, signal: options.signal });
   }
@@ -401,7 +418,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     return this.#transport.call({ method: "GET", path: `/v1/sandboxes/${segment(id)}`, signal: options.signal });
   }
 
-  /** Change a sandbox's timeout, idle time, metadata or ports. Least role: user. */
+  /** Change a sandbox's timeout, idle time, metadata or ports. Least role: member. */
   updateSandbox(id: string, json: types.UpdateRequest = {}, options: CallOptions = {}): Promise<types.Sandbox> {
     return this.#transport.call({
       method: "PATCH",
@@ -411,7 +428,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user. */
+  /** Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: member. */
   openBrowser(id: string, json: types.BrowserRequest = {}, options: CallOptions = {}): Promise<types.Browser> {
     return this.#transport.call({
       method: "POST",
@@ -421,7 +438,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** List running and recently ended commands. Least role: user. */
+  /** List running and recently ended commands. Least role: member. */
   listCommands(id: string, options: CallOptions = {}): Promise<types.CommandList> {
     return this.#transport.call({
       method: "GET",
@@ -432,7 +449,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
 
   /**
    * Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-   * error. Least role: user.
+   * error. Least role: member.
    */
   runCommand(id: string, json: types.CommandRequest = {}, options: CallOptions = {}): Promise<types.CommandResult> {
     return this.#transport.call({
@@ -445,7 +462,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
 
   /**
    * Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-   * error. Least role: user.
+   * error. Least role: member.
    */
   runCommandEvents(
     id: string,
@@ -461,7 +478,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Stream a command's events. Least role: user. */
+  /** Stream a command's events. Least role: member. */
   attachCommand(
     id: string,
     command: string,
@@ -475,7 +492,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Write to a command's standard input or terminal. Least role: user. */
+  /** Write to a command's standard input or terminal. Least role: member. */
   sendInput(
     id: string,
     command: string,
@@ -491,7 +508,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Resize a command's terminal. Least role: user. */
+  /** Resize a command's terminal. Least role: member. */
   resizeTerminal(id: string, command: string, json: types.Terminal = {}, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({
       method: "POST",
@@ -501,7 +518,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Signal a command. SIGKILL ends its whole process tree. Least role: user. */
+  /** Signal a command. SIGKILL ends its whole process tree. Least role: member. */
   signalCommand(id: string, command: string, json: types.SignalRequest = {}, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({
       method: "POST",
@@ -511,7 +528,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Remove a file or a tree. Least role: user. */
+  /** Remove a file or a tree. Least role: member. */
   removeFile(id: string, options: CallOptions & { path?: string; user?: string } = {}): Promise<void> {
     return this.#transport.call({
       method: "DELETE",
@@ -521,7 +538,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Read a file. Least role: user. */
+  /** Read a file. Least role: member. */
   readFile(id: string, options: CallOptions & { path?: string; user?: string } = {}): AsyncGenerator<Bytes> {
     return this.#transport.chunks({
       method: "GET",
@@ -531,7 +548,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Write a file, creating its parents. Least role: user. */
+  /** Write a file, creating its parents. Least role: member. */
   writeFile(
     id: string,
     content: Content,
@@ -546,7 +563,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Read a directory as a tar, or only what has changed in it since a snapshot. Least role: user. */
+  /** Read a directory as a tar, or only what has changed in it since a snapshot. Least role: member. */
   readArchive(
     id: string,
     options: CallOptions & { path?: string; user?: string; exclude?: Array<string>; since?: string } = {},
@@ -559,7 +576,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Add a tar's files to a directory, creating it and its parents. Least role: user. */
+  /** Add a tar's files to a directory, creating it and its parents. Least role: member. */
   writeArchive(
     id: string,
     content: Content,
@@ -574,7 +591,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** List what has changed in a directory since a snapshot. Least role: user. */
+  /** List what has changed in a directory since a snapshot. Least role: member. */
   listFileChanges(
     id: string,
     options: CallOptions & {
@@ -601,7 +618,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** List a directory. Least role: user. */
+  /** List a directory. Least role: member. */
   listFiles(
     id: string,
     options: CallOptions & { path?: string; user?: string; depth?: number } = {},
@@ -614,7 +631,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Create a directory and its parents. Least role: user. */
+  /** Create a directory and its parents. Least role: member. */
   makeDirectory(id: string, options: CallOptions & { path?: string; user?: string } = {}): Promise<types.File> {
     return this.#transport.call({
       method: "POST",
@@ -624,7 +641,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Rename a file or a directory. Least role: user. */
+  /** Rename a file or a directory. Least role: member. */
   moveFile(id: string, options: CallOptions & { path?: string; to?: string; user?: string } = {}): Promise<types.File> {
     return this.#transport.call({
       method: "POST",
@@ -634,7 +651,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Describe a file. Least role: user. */
+  /** Describe a file. Least role: member. */
   statFile(id: string, options: CallOptions & { path?: string; user?: string } = {}): Promise<types.File> {
     return this.#transport.call({
       method: "GET",
@@ -644,7 +661,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Copy a sandbox, memory and all. Least role: user. */
+  /** Copy a sandbox, memory and all. Least role: member. */
   forkSandbox(
     id: string,
     json: types.ForkRequest = {},
@@ -679,7 +696,17 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Replace a sandbox's egress policy; it is enforced when this returns. Least role: user. */
+  /** Replace what a sandbox's egress policy allows and denies, and keep its other parts. Least role: member. */
+  editNetwork(id: string, json: types.NetworkEdit = {}, options: CallOptions = {}): Promise<types.Network> {
+    return this.#transport.call({
+      method: "PATCH",
+      path: `/v1/sandboxes/${segment(id)}/network`,
+      json,
+      signal: options.signal,
+    });
+  }
+
+  /** Replace a sandbox's egress policy; it is enforced when this returns. Least role: member. */
   setNetwork(id: string, json: types.Network = {}, options: CallOptions = {}): Promise<types.Network> {
     return this.#transport.call({
       method: "PUT",
@@ -689,7 +716,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Open one host in a sandbox's egress policy, and keep the rest. Least role: user. */
+  /** Open one host in a sandbox's egress policy, and keep the rest. Least role: member. */
   allowHost(id: string, json: types.AllowRequest = {}, options: CallOptions = {}): Promise<types.Network> {
     return this.#transport.call({
       method: "POST",
@@ -708,12 +735,12 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Freeze a sandbox in its host's memory. Least role: user. */
+  /** Freeze a sandbox in its host's memory. Least role: member. */
   pauseSandbox(id: string, options: CallOptions = {}): Promise<types.Sandbox> {
     return this.#transport.call({ method: "POST", path: `/v1/sandboxes/${segment(id)}/pause`, signal: options.signal });
   }
 
-  /** With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: user. */
+  /** With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: member. */
   dialPort(id: string, port: number, options: CallOptions = {}): Promise<Socket> {
     return this.#transport.upgrade({
       method: "GET",
@@ -722,7 +749,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Make a link that opens one private port in a browser. Least role: user. */
+  /** Make a link that opens one private port in a browser. Least role: member. */
   createPreview(id: string, json: types.PreviewRequest = {}, options: CallOptions = {}): Promise<types.Preview> {
     return this.#transport.call({
       method: "POST",
@@ -732,7 +759,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Wake a paused or suspended sandbox. Least role: user. */
+  /** Wake a paused or suspended sandbox. Least role: member. */
   resumeSandbox(id: string, json: types.ResumeRequest = {}, options: CallOptions = {}): Promise<types.Sandbox> {
     return this.#transport.call({
       method: "POST",
@@ -742,7 +769,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Put a sandbox back to one of its snapshots. Least role: user. */
+  /** Put a sandbox back to one of its snapshots. Least role: member. */
   rollBackSandbox(id: string, json: types.RollbackRequest = {}, options: CallOptions = {}): Promise<types.Sandbox> {
     return this.#transport.call({
       method: "POST",
@@ -752,7 +779,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Take a picture of a sandbox's screen. Least role: user. */
+  /** Take a picture of a sandbox's screen. Least role: member. */
   getScreen(id: string, options: CallOptions = {}): AsyncGenerator<Bytes> {
     return this.#transport.chunks({
       method: "GET",
@@ -761,7 +788,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Move a sandbox's mouse and press its keys. Least role: user. */
+  /** Move a sandbox's mouse and press its keys. Least role: member. */
   useScreen(id: string, json: types.ScreenRequest = {}, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({
       method: "POST",
@@ -771,7 +798,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Save a sandbox for use as a template. Least role: user. */
+  /** Save a sandbox for use as a template. Least role: member. */
   createSnapshot(
     id: string,
     json: types.SnapshotRequest = {},
@@ -786,7 +813,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Store a sandbox durably and free its place on the host. Least role: user. */
+  /** Store a sandbox durably and free its place on the host. Least role: member. */
   suspendSandbox(id: string, json: types.SuspendRequest = {}, options: CallOptions = {}): Promise<types.Sandbox> {
     return this.#transport.call({
       method: "POST",
@@ -801,29 +828,75 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     return this.#transport.call({ method: "GET", path: "/v1/secrets", signal: options.signal });
   }
 
-  /** Delete a secret. Least role: admin. */
-  deleteSecret(name: string, options: CallOptions = {}): Promise<void> {
-    return this.#transport.call({ method: "DELETE", path: `/v1/secrets/${segment(name)}`, signal: options.signal });
-  }
-
-  /** Store a secret; it can never be read back. Least role: admin. */
-  putSecret(name: string, json: types.SecretRequest = {}, options: CallOptions = {}): Promise<types.Secret> {
-    return this.#transport.call({ method: "PUT", path: `/v1/secrets/${segment(name)}`, json, signal: options.signal });
-  }
-
-  /** List snapshots, newest first. Least role: viewer. */
-  listSnapshots(
-    options: CallOptions & { sandbox?: string; name?: string; cursor?: string; limit?: number } = {},
-  ): Promise<types.SnapshotList> {
+  /** Delete a secret. Least role: member. */
+  deleteSecret(name: string, options: CallOptions & { owner?: string } = {}): Promise<void> {
     return this.#transport.call({
-      method: "GET",
-      path: "/v1/snapshots",
-      query: { sandbox: options.sandbox, name: options.name, cursor: options.cursor, limit: options.limit },
+      method: "DELETE",
+      path: `/v1/secrets/${segment(name)}`,
+      query: { owner: options.owner },
       signal: options.signal,
     });
   }
 
-  /** Delete a snapshot. Least role: user. */
+  /** Store a secret that can never be read back. One for the whole tenant needs an admin. Least role: member. */
+  putSecret(
+    name: string,
+    json: types.SecretRequest = {},
+    options: CallOptions & { owner?: string } = {},
+  ): Promise<types.Secret> {
+    return this.#transport.call({
+      method: "PUT",
+      path: `/v1/secrets/${segment(name)}`,
+      json,
+      query: { owner: options.owner },
+      signal: options.signal,
+    });
+  }
+
+  /** Sign out. A key that is no session stays valid. Least role: viewer. */
+  endSession(options: CallOptions = {}): Promise<void> {
+    return this.#transport.call({ method: "DELETE", path: "/v1/session", signal: options.signal });
+  }
+
+  /** Delete every snapshot that matches. Least role: member. */
+  deleteSnapshots(
+    options: CallOptions & { metadata?: Record<string, string>; sandbox?: string; owner?: string } = {},
+  ): Promise<types.Deleted> {
+    return this.#transport.call({
+      method: "DELETE",
+      path: "/v1/snapshots",
+      query: { metadata: options.metadata, sandbox: options.sandbox, owner: options.owner },
+      signal: options.signal,
+    });
+  }
+
+  /** List snapshots, newest first. Least role: viewer. */
+  listSnapshots(
+    options: CallOptions & {
+      sandbox?: string;
+      name?: string;
+      cursor?: string;
+      limit?: number;
+      owner?: string;
+      metadata?: Record<string, string>;
+    } = {},
+  ): Promise<types.SnapshotList> {
+    return this.#transport.call({
+      method: "GET",
+      path: "/v1/snapshots",
+      query: {
+        sandbox: options.sandbox,
+        name: options.name,
+        cursor: options.cursor,
+        limit: options.limit,
+        owner: options.owner,
+        metadata: options.metadata,
+      },
+      signal: options.signal,
+    });
+  }
+
+  /** Delete a snapshot. Least role: member. */
   deleteSnapshot(snapshot: string, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({
       method: "DELETE",
@@ -835,6 +908,20 @@ export class API<Bytes = Buffer, Socket = Duplex> {
   /** Describe a snapshot. Least role: viewer. */
   getSnapshot(snapshot: string, options: CallOptions = {}): Promise<types.Snapshot> {
     return this.#transport.call({ method: "GET", path: `/v1/snapshots/${segment(snapshot)}`, signal: options.signal });
+  }
+
+  /** Change a snapshot's metadata or expiry. Least role: member. */
+  updateSnapshot(
+    snapshot: string,
+    json: types.SnapshotUpdate = {},
+    options: CallOptions = {},
+  ): Promise<types.Snapshot> {
+    return this.#transport.call({
+      method: "PATCH",
+      path: `/v1/snapshots/${segment(snapshot)}`,
+      json,
+      signal: options.signal,
+    });
   }
 
   /** List the templates that the caller can start from. Least role: viewer. */
@@ -910,19 +997,31 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Store a build context or an image archive. Least role: user. */
+  /** Store a build context or an image archive. Least role: member. */
   uploadArchive(content: Content, options: CallOptions = {}): Promise<types.Upload> {
     return this.#transport.call({ method: "POST", path: "/v1/uploads", content, signal: options.signal });
   }
 
-  /** Report use for each tenant over a period. Least role: viewer. */
+  /** Report use over a period, for each tenant, and for each owner or value of a metadata key. Least role: viewer. */
   getUsage(
-    options: CallOptions & { tenant?: string; since?: string; until?: string } = {},
+    options: CallOptions & { tenant?: string; since?: string; until?: string; group_by?: string } = {},
   ): Promise<types.UsageReport> {
     return this.#transport.call({
       method: "GET",
       path: "/v1/usage",
-      query: { tenant: options.tenant, since: options.since, until: options.until },
+      query: { tenant: options.tenant, since: options.since, until: options.until, group_by: options.group_by },
+      signal: options.signal,
+    });
+  }
+
+  /** Report use as CSV, with a row for each tenant, or for each group. Least role: viewer. */
+  exportUsage(
+    options: CallOptions & { tenant?: string; since?: string; until?: string; group_by?: string } = {},
+  ): AsyncGenerator<Bytes> {
+    return this.#transport.chunks({
+      method: "GET",
+      path: "/v1/usage/export",
+      query: { tenant: options.tenant, since: options.since, until: options.until, group_by: options.group_by },
       signal: options.signal,
     });
   }
@@ -937,7 +1036,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     return this.#transport.call({ method: "GET", path: "/v1/volumes", signal: options.signal });
   }
 
-  /** Create a volume. Least role: user. */
+  /** Create a volume. Least role: member. */
   createVolume(
     json: types.VolumeRequest = {},
     options: CallOptions & { idempotency_key?: string } = {},
@@ -951,7 +1050,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Delete a volume that no sandbox has. Least role: user. */
+  /** Delete a volume that no sandbox has. Least role: member. */
   deleteVolume(volume: string, options: CallOptions = {}): Promise<void> {
     return this.#transport.call({ method: "DELETE", path: `/v1/volumes/${segment(volume)}`, signal: options.signal });
   }
@@ -961,7 +1060,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     return this.#transport.call({ method: "GET", path: `/v1/volumes/${segment(volume)}`, signal: options.signal });
   }
 
-  /** Remove a file or a tree. Least role: user. */
+  /** Remove a file or a tree. Least role: member. */
   removeVolumeFile(volume: string, options: CallOptions & { path?: string } = {}): Promise<void> {
     return this.#transport.call({
       method: "DELETE",
@@ -971,7 +1070,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Read a file. Least role: user. */
+  /** Read a file. Least role: member. */
   readVolumeFile(volume: string, options: CallOptions & { path?: string } = {}): AsyncGenerator<Bytes> {
     return this.#transport.chunks({
       method: "GET",
@@ -981,7 +1080,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** Write a file, creating its parents. Least role: user. */
+  /** Write a file, creating its parents. Least role: member. */
   writeVolumeFile(
     volume: string,
     content: Content,
@@ -996,7 +1095,7 @@ export class API<Bytes = Buffer, Socket = Duplex> {
     });
   }
 
-  /** List a directory. Least role: user. */
+  /** List a directory. Least role: member. */
   listVolumeFiles(
     volume: string,
     options: CallOptions & { path?: string; depth?: number; cursor?: string; limit?: number } = {},

@@ -17,7 +17,7 @@ export interface AllowRequest {
 
 export interface AuditEntry {
   action: string;
-  /** A key's id, system, token or anonymous; for secret.use, the sandbox. */
+  /** A person, a key's id, system, token, anonymous, or a secret's sandbox. */
   actor: string;
   /** The key's name, if it is of the caller's subtree. */
   actor_name?: string;
@@ -371,6 +371,8 @@ export interface Event {
   /** The template, or a reason. */
   detail: string;
   id: number;
+  /** The sandbox's. A webhook's events lack it. */
+  owner?: string;
   sandbox: string;
   tenant: string;
   time: string;
@@ -493,8 +495,11 @@ export interface Identity {
   name: string;
   /** It is an admin's key of the root tenant. */
   operator: boolean;
-  /** admin, user or viewer. */
+  owner?: string;
+  /** admin, user, member or viewer. */
   role: string;
+  /** A person got it by signing in. */
+  session?: boolean;
   /** The one that it acts as. */
   tenant: string;
 }
@@ -546,7 +551,10 @@ export interface Key {
   /** Shown only when it is made. */
   key?: string;
   name: string;
+  owner?: string;
   role: string;
+  /** A person got it by signing in. */
+  session?: boolean;
   tenant: string;
 }
 
@@ -557,7 +565,9 @@ export interface KeyList {
 export interface KeyRequest {
   expires_at?: string | null;
   name?: string;
-  /** admin, user or viewer. */
+  /** Who owns what it makes. Default: the key alone. */
+  owner?: string;
+  /** admin, user, member or viewer. */
   role?: string;
   /** Default: the caller's. */
   tenant?: string | null;
@@ -621,6 +631,14 @@ export interface Network {
   passthrough?: Array<string>;
   /** A host that is named here allows only these. */
   requests?: Array<RequestRule>;
+}
+
+export interface NetworkEdit {
+  allow?: Array<string>;
+  default?: string;
+  deny?: Array<string>;
+  /** Refuse the edit unless this is the sandbox's revision. */
+  if_revision?: number | null;
 }
 
 export interface OAuth2Credential {
@@ -752,6 +770,8 @@ export interface Refusal {
   ended: boolean;
   /** dns, tcp, tls or http. */
   kind: string;
+  /** With allow: allowed if it would pass now, forbidden if a tenant refuses. */
+  now?: string;
   rule: string;
   sandbox: string;
   target: string;
@@ -816,6 +836,11 @@ export interface ResumeRequest {
   vcpus?: number;
 }
 
+export interface Retention {
+  snapshot_seconds?: number | null;
+  suspended_seconds?: number | null;
+}
+
 export interface RollbackRequest {
   /** The id or the name of one of its own snapshots. */
   snapshot?: string;
@@ -847,6 +872,10 @@ export interface Sandbox {
   /** Its Compose file marks it with x-default. */
   default_service?: boolean;
   disk_mib?: number;
+  /** Only in a listing of ended ones. */
+  ended_at?: string | null;
+  /** Likewise: a person, a key's owner, or system. */
+  ended_by?: string;
   /** It does not apply while the sandbox is suspended. */
   expires_at: string;
   host: string;
@@ -859,12 +888,16 @@ export interface Sandbox {
   /** Only in the reply to a create. */
   image_lookup_failure?: LookupFailure | null;
   keep_suspended_seconds?: number;
+  /** When it is deleted, if it stays suspended. */
+  kept_until?: string | null;
   memory_mib?: number;
   metadata: Record<string, string>;
   network?: Network | null;
   /** Its Compose file gives it no way out, whatever network says. */
   offline?: boolean;
   on_timeout: string;
+  /** The owner of the key that made it. */
+  owner?: string;
   /** In the reply to a create, why it was not a warm one. */
   pool_miss?: string;
   ports: Ports;
@@ -872,10 +905,12 @@ export interface Sandbox {
   project?: string;
   /** Those that it asked for. Its host may have lower ones. */
   rates?: Rates;
-  /** Why it was lost, as oom, or suspended, as memory_pressure. */
+  /** Why it ended, as oom, or was suspended, as memory_pressure. */
   reason?: string;
   /** Of the command that the create carried. */
   result?: CommandResult | null;
+  /** Rises when its policy changes. */
+  revision?: number;
   runtime: string;
   /** Its name in that project. */
   service?: string;
@@ -883,7 +918,7 @@ export interface Sandbox {
   soft_timeout?: boolean;
   /** warm, restore or boot. */
   source: string;
-  /** running, paused, suspended or lost. */
+  /** running, paused, suspended or lost; in a listing of ended ones, also deleted. */
   state: string;
   template: string;
   /** Empty for the root tenant. */
@@ -898,6 +933,8 @@ export interface SandboxList {
   /** The cursor of the next page, if there is one. */
   next?: string;
   sandboxes: Array<Sandbox>;
+  /** How many match on all pages, up to 100,000. Only with total=true. */
+  total?: number | null;
 }
 
 export interface ScreenAction {
@@ -936,6 +973,8 @@ export interface Secret {
   id: string;
   metadata: Record<string, string>;
   name: string;
+  /** If set, only this owner's sandboxes use it. */
+  owner?: string;
   tenant: string;
   updated_at: string;
   version: number;
@@ -948,6 +987,8 @@ export interface SecretList {
 export interface SecretRequest {
   /** The only hosts that it may be sent to. If absent, a binding stays. */
   hosts?: Array<string>;
+  /** Refuse the write unless this is its version. 0 means none yet. */
+  if_version?: number | null;
   /** If absent, existing metadata stays. */
   metadata?: Record<string, string>;
   value?: string;
@@ -962,11 +1003,15 @@ export interface SignalRequest {
 export interface Snapshot {
   created_at: string;
   disk_mib?: number;
+  expires_at?: string | null;
   id: string;
   /** False if it has only the disk. */
   memory: boolean;
   memory_mib?: number;
+  metadata?: Record<string, string>;
   names: Array<string>;
+  /** The owner of the key that took it. */
+  owner?: string;
   runtime: string;
   sandbox: string;
   /** Without the pages that are charged to another snapshot. */
@@ -981,10 +1026,20 @@ export interface SnapshotList {
 }
 
 export interface SnapshotRequest {
+  /** Default: its tenant's retention, or never. */
+  expires_seconds?: number;
   /** False keeps only the disk, which boots at any size. */
   memory?: boolean | null;
+  metadata?: Record<string, string>;
   /** A name or name:tag to use as a template, beside the snapshot's id. */
   name?: string;
+}
+
+export interface SnapshotUpdate {
+  /** From now. 0 is the retention, or never. */
+  expires_seconds?: number | null;
+  /** Replaces all of it. */
+  metadata?: Record<string, string>;
 }
 
 export interface StaleImage {
@@ -1028,13 +1083,18 @@ export interface Tenant {
   created_at: string;
   /** Keep command lines out of history. Default: unchanged. */
   hide_commands?: boolean | null;
+  /** Refuse the write unless this is its version. 0 is a new tenant's. */
+  if_version?: number | null;
   limits: Limits;
   /** A ceiling for every sandbox at or below it. */
   network?: Network | null;
   /** Keep its own packages on each host. Default: unchanged. */
   package_cache?: boolean | null;
   path: string;
+  retention?: Retention;
   use: Use;
+  /** Counts the writes of its limits and its policy. */
+  version?: number;
 }
 
 export interface TenantList {
@@ -1045,6 +1105,8 @@ export interface TenantList {
 export interface TenantRequest {
   /** Keep command lines out of history. Default: unchanged. */
   hide_commands?: boolean | null;
+  /** Refuse the write unless this is its version. 0 is a new tenant's. */
+  if_version?: number | null;
   limits?: Limits;
   /** A ceiling for every sandbox at or below it. */
   network?: Network | null;
@@ -1075,12 +1137,20 @@ export interface Upload {
 
 export interface Usage {
   gib_seconds: number;
+  /** An owner or a value of metadata. Empty for what has none. */
+  group?: string;
+  received_bytes: number;
   sandbox_seconds: number;
+  /** From the gateway to origins. */
+  sent_bytes: number;
+  storage_gib_seconds: number;
   tenant: string;
   vcpu_seconds: number;
 }
 
 export interface UsageReport {
+  /** Only with group_by. */
+  groups?: Array<Usage>;
   tenants: Array<Usage>;
   total: Usage;
 }
@@ -1102,6 +1172,7 @@ export interface Volume {
   created_at: string;
   id: string;
   name: string;
+  owner?: string;
   size_mib: number;
   tenant: string;
   /** Not in listings. */

@@ -82,6 +82,9 @@ async function callTenants() {
   const key = await api.createKey({ tenant: name, role: "viewer" });
   assert.equal((await api.listKeys()).keys.find((each) => each.id === key.id)?.role, "viewer");
   await api.revokeKey(key.id);
+  await api.endSession(); // which leaves a key as it is
+  assert.equal((await api.setRetention({ snapshot_seconds: 86_400 })).retention?.snapshot_seconds, 86_400);
+  await api.setRetention({ snapshot_seconds: 0 });
   await api.deleteTenant(name);
   await assert.rejects(api.getTenant(name), NotFoundError);
 }
@@ -180,7 +183,8 @@ async function callNetwork(id) {
   assert.equal((await api.rotateWorkloadIdentity()).keys.at(-2)?.id, upcoming?.id);
   await api.deleteSecret(name);
 
-  assert.deepEqual((await api.setNetwork(id, { allow: ["a.test"] })).allow, ["a.test"]);
+  assert.deepEqual((await api.setNetwork(id, { allow: ["c.test"] })).allow, ["c.test"]);
+  assert.deepEqual((await api.editNetwork(id, { allow: ["a.test"] })).allow, ["a.test"]);
   assert.deepEqual((await api.allowHost(id, { host: "b.test" })).allow, ["a.test", "b.test"]);
   await api.runCommand(id, { shell: "curl http://refused.test" });
   assert.ok((await api.getEgressLog(id)).decisions.some((each) => each.target.includes("refused.test")));
@@ -218,7 +222,8 @@ async function callLifecycle(id) {
   assert.equal((await api.getSnapshot(snapshot.id)).sandbox, id);
   assert.equal((await api.listSnapshots({ sandbox: id })).snapshots[0].id, snapshot.id);
   assert.equal((await api.rollBackSandbox(id, { snapshot: snapshot.id })).state, "running");
-  await api.deleteSnapshot(snapshot.id);
+  assert.equal((await api.updateSnapshot(snapshot.id, { metadata: { test: name } })).metadata?.test, name);
+  assert.equal((await api.deleteSnapshots({ metadata: { test: name } })).deleted, 1);
   assert.equal((await api.suspendSandbox(id)).state, "suspended");
   assert.equal((await api.getSandbox(id)).state, "suspended");
   const [copy] = (await api.forkSandbox(id, { count: 1 })).sandboxes;
@@ -240,5 +245,6 @@ async function callRecords(id) {
   await events.return(undefined);
   assert.ok((await api.getHistory(id)).entries.some((each) => each.event === "sandbox.create"));
   assert.ok((await api.getUsage({ since: created.time })).total.sandbox_seconds > 0);
+  assert.match(await text(api.exportUsage({ group_by: "owner" })), /^,operator,/m);
   assert.ok(new Date((await api.getOverview()).since) < new Date(created.time));
 }

@@ -16,7 +16,8 @@ import (
 var faultHostMiB = Scaled(1024, 512)
 
 // leakScript takes 16 MiB more, ten times a second, until any of its processes is killed.
-const leakScript = "while :; do { busybox dd if=/dev/zero bs=16M count=1 || kill -9 $$; } | sleep 3600 & sleep 0.1; done"
+const leakScript = "while :; do " +
+	"{ busybox dd if=/dev/zero bs=16M count=1 || kill -9 $$; } | sleep 3600 & sleep 0.1; done"
 
 // fillMemory needs a daemon that is running, so all of it happens once the daemon has left its point.
 func (in *injector) fillMemory(*Node) func() { return in.leakUntilKilled }

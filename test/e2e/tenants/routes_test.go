@@ -18,6 +18,7 @@ import (
 
 // Each line is a route, the status for a viewer of the objects' tenant, the status for an admin of
 // a sibling tenant, and a body. With no key every route gives 401. A sibling's reply never names the objects.
+// A member of the objects' own tenant fares no better than that sibling with what has an owner.
 const access = `
 POST /v1/sandboxes 403 404 {"template":"{snapshot}"}
 POST /v1/sandboxes/batch 403 404 {"count":2,"sandbox":{"template":"{snapshot}"}}
@@ -63,6 +64,12 @@ POST /v1/sandboxes/{id}/rollback 403 404 {"snapshot":"{snapshot}"}
 POST /v1/sandboxes/{id}/fork 403 404
 POST /v1/sandboxes/{id}/snapshots 403 404
 GET /v1/snapshots 200 200
+DELETE /v1/snapshots?sandbox={id} 403 200
+PATCH /v1/snapshots/{snapshot} 403 404 {"expires_seconds":1}
+PATCH /v1/sandboxes/{id}/network 403 404
+PATCH /v1/retention 403 200
+DELETE /v1/session 204 204
+GET /v1/usage/export?tenant={tenant:*} 200 404
 GET /v1/snapshots/{snapshot} 200 404
 DELETE /v1/snapshots/{snapshot} 403 404
 GET /v1/secrets 200 200
@@ -199,7 +206,10 @@ GET /health 401 401
 GET /files 401 401
 POST /files 401 401`
 
-var anyToken = regexp.MustCompile(`\.[0-9a-f]{40}`)
+var (
+	anyToken = regexp.MustCompile(`\.[0-9a-f]{40}`)
+	hasOwner = regexp.MustCompile(`\{(id|snapshot|volume|project)\}`)
+)
 
 // This needs real objects, since a host checks a caller's scope for itself.
 func TestEveryRouteChecksItsCaller(t *testing.T) {
@@ -207,6 +217,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	owner := Shared.As(t, top+"/a", "admin")
 	viewer := Shared.As(t, top+"/a", "viewer")
 	sibling := Shared.As(t, top+"/ab", "admin")
+	colleague := Shared.As(t, top+"/a", "member")
 
 	b := owner.NewBox(t, client.CreateRequest{})
 	snapshot := Must(owner.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{}))(t)
@@ -271,6 +282,14 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 				assert.NotContains(t, body, name, line)
 			}
 		}
+		status, body = try(colleague.APIKey, "")
+		if forSibling == "404" && hasOwner.MatchString(line) {
+			assert.Contains(t, []string{"403", "404"}, status, "for a member: "+line)
+		}
+		for _, owned := range []string{"{id}", "{snapshot}", "{volume}", "{project}"} {
+			isOwnRefusal := strings.Contains(path, "/audit") // which quotes what it asked for
+			assert.True(t, status >= "300" || isOwnRefusal || !strings.Contains(body, objects[owned]), line)
+		}
 	}
 	var served []string
 	for _, route := range control.Routes(control.Config{}) {
@@ -278,4 +297,7 @@ func TestEveryRouteChecksItsCaller(t *testing.T) {
 	}
 	assert.ElementsMatch(t, served, tried, "every route must be in the table")
 	assert.Equal(t, "untouched", b.Sh("echo untouched"))
+	for _, made := range Must(colleague.List(ctx, client.ListOptions{}))(t).Sandboxes {
+		require.NoError(t, colleague.Delete(ctx, made.ID))
+	}
 }

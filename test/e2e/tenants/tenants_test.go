@@ -131,7 +131,10 @@ func TestEventsAndUsage(t *testing.T) {
 	}
 	var report []client.Usage
 	require.NoError(t, json.Unmarshal([]byte(Shared.RunCLI(t, "usage", "--tenant", top, "--json")), &report))
-	assert.Equal(t, []client.Usage{usage}, report)
+	require.Len(t, report, 1)
+	assert.Greater(t, report[0].StorageGiBSeconds, usage.StorageGiBSeconds, "it was stored until its deletion")
+	usage.StorageGiBSeconds = report[0].StorageGiBSeconds
+	assert.Equal(t, usage, report[0])
 	Shared.RunCLI(t, "tenant", "rm", top)
 	Refused(t, "unauthorized", ErrorOf(n.Pools(ctx)))
 }

@@ -27,7 +27,7 @@ class AllowRequest(TypedDict, total=False):
 class AuditEntry:
     action: str = ""
     actor: str = ""
-    """A key's id, system, token or anonymous; for secret.use, the sandbox."""
+    """A person, a key's id, system, token, anonymous, or a secret's sandbox."""
     actor_name: str = ""
     """The key's name, if it is of the caller's subtree."""
     address: str = ""
@@ -400,6 +400,8 @@ class Event:
     detail: str = ""
     """The template, or a reason."""
     id: int = 0
+    owner: str = ""
+    """The sandbox's. A webhook's events lack it."""
     sandbox: str = ""
     tenant: str = ""
     time: datetime
@@ -533,8 +535,11 @@ class Identity:
     name: str = ""
     operator: bool = False
     """It is an admin's key of the root tenant."""
+    owner: str = ""
     role: str = ""
-    """admin, user or viewer."""
+    """admin, user, member or viewer."""
+    session: bool = False
+    """A person got it by signing in."""
     tenant: str = ""
     """The one that it acts as."""
 
@@ -591,7 +596,10 @@ class Key:
     key: str = ""
     """Shown only when it is made."""
     name: str = ""
+    owner: str = ""
     role: str = ""
+    session: bool = False
+    """A person got it by signing in."""
     tenant: str = ""
 
 
@@ -603,8 +611,10 @@ class KeyList:
 class KeyRequest(TypedDict, total=False):
     expires_at: datetime | None
     name: str
+    owner: str
+    """Who owns what it makes. Default: the key alone."""
     role: str
-    """admin, user or viewer."""
+    """admin, user, member or viewer."""
     tenant: str | None
     """Default: the caller's."""
 
@@ -672,6 +682,14 @@ class Network(TypedDict, total=False):
     """Names whose TLS is not terminated. Grants no access."""
     requests: list[RequestRule]
     """A host that is named here allows only these."""
+
+
+class NetworkEdit(TypedDict, total=False):
+    allow: list[str]
+    default: str
+    deny: list[str]
+    if_revision: int | None
+    """Refuse the edit unless this is the sandbox's revision."""
 
 
 class OAuth2Credential(TypedDict, total=False):
@@ -810,6 +828,8 @@ class Refusal:
     """The sandbox is deleted or lost, so its policy cannot change."""
     kind: str = ""
     """dns, tcp, tls or http."""
+    now: str = ""
+    """With allow: allowed if it would pass now, forbidden if a tenant refuses."""
     rule: str = ""
     sandbox: str = ""
     target: str = ""
@@ -878,6 +898,11 @@ class ResumeRequest(TypedDict, total=False):
     vcpus: int
 
 
+class Retention(TypedDict, total=False):
+    snapshot_seconds: int | None
+    suspended_seconds: int | None
+
+
 class RollbackRequest(TypedDict, total=False):
     snapshot: str
     """The id or the name of one of its own snapshots."""
@@ -912,6 +937,10 @@ class Sandbox:
     default_service: bool = False
     """Its Compose file marks it with x-default."""
     disk_mib: int = 0
+    ended_at: datetime | None = None
+    """Only in a listing of ended ones."""
+    ended_by: str = ""
+    """Likewise: a person, a key's owner, or system."""
     expires_at: datetime
     """It does not apply while the sandbox is suspended."""
     host: str = ""
@@ -924,12 +953,16 @@ class Sandbox:
     image_lookup_failure: LookupFailure | None = None
     """Only in the reply to a create."""
     keep_suspended_seconds: int = 0
+    kept_until: datetime | None = None
+    """When it is deleted, if it stays suspended."""
     memory_mib: int = 0
     metadata: dict[str, str] = field(default_factory=dict)
     network: Network | None = None
     offline: bool = False
     """Its Compose file gives it no way out, whatever network says."""
     on_timeout: str = ""
+    owner: str = ""
+    """The owner of the key that made it."""
     pool_miss: str = ""
     """In the reply to a create, why it was not a warm one."""
     ports: Ports
@@ -938,9 +971,11 @@ class Sandbox:
     rates: Rates | None = None
     """Those that it asked for. Its host may have lower ones."""
     reason: str = ""
-    """Why it was lost, as oom, or suspended, as memory_pressure."""
+    """Why it ended, as oom, or was suspended, as memory_pressure."""
     result: CommandResult | None = None
     """Of the command that the create carried."""
+    revision: int = 0
+    """Rises when its policy changes."""
     runtime: str = ""
     service: str = ""
     """Its name in that project."""
@@ -949,7 +984,7 @@ class Sandbox:
     source: str = ""
     """warm, restore or boot."""
     state: str = ""
-    """running, paused, suspended or lost."""
+    """running, paused, suspended or lost; in a listing of ended ones, also deleted."""
     template: str = ""
     tenant: str = ""
     """Empty for the root tenant."""
@@ -964,6 +999,8 @@ class SandboxList:
     next: str = ""
     """The cursor of the next page, if there is one."""
     sandboxes: list[Sandbox] = field(default_factory=list)
+    total: int | None = None
+    """How many match on all pages, up to 100,000. Only with total=true."""
 
 
 class ScreenAction(TypedDict, total=False):
@@ -1003,6 +1040,8 @@ class Secret:
     id: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     name: str = ""
+    owner: str = ""
+    """If set, only this owner's sandboxes use it."""
     tenant: str = ""
     updated_at: datetime
     version: int = 0
@@ -1016,6 +1055,8 @@ class SecretList:
 class SecretRequest(TypedDict, total=False):
     hosts: list[str]
     """The only hosts that it may be sent to. If absent, a binding stays."""
+    if_version: int | None
+    """Refuse the write unless this is its version. 0 means none yet."""
     metadata: dict[str, str]
     """If absent, existing metadata stays."""
     value: str
@@ -1031,11 +1072,15 @@ class SignalRequest(TypedDict, total=False):
 class Snapshot:
     created_at: datetime
     disk_mib: int = 0
+    expires_at: datetime | None = None
     id: str = ""
     memory: bool = False
     """False if it has only the disk."""
     memory_mib: int = 0
+    metadata: dict[str, str] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
+    owner: str = ""
+    """The owner of the key that took it."""
     runtime: str = ""
     sandbox: str = ""
     stored_bytes: int = 0
@@ -1051,10 +1096,20 @@ class SnapshotList:
 
 
 class SnapshotRequest(TypedDict, total=False):
+    expires_seconds: int
+    """Default: its tenant's retention, or never."""
     memory: bool | None
     """False keeps only the disk, which boots at any size."""
+    metadata: dict[str, str]
     name: str
     """A name or name:tag to use as a template, beside the snapshot's id."""
+
+
+class SnapshotUpdate(TypedDict, total=False):
+    expires_seconds: int | None
+    """From now. 0 is the retention, or never."""
+    metadata: dict[str, str]
+    """Replaces all of it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -1102,13 +1157,18 @@ class Tenant:
     created_at: datetime
     hide_commands: bool | None = None
     """Keep command lines out of history. Default: unchanged."""
+    if_version: int | None = None
+    """Refuse the write unless this is its version. 0 is a new tenant's."""
     limits: Limits
     network: Network | None = None
     """A ceiling for every sandbox at or below it."""
     package_cache: bool | None = None
     """Keep its own packages on each host. Default: unchanged."""
     path: str = ""
+    retention: Retention | None = None
     use: Use
+    version: int = 0
+    """Counts the writes of its limits and its policy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -1120,6 +1180,8 @@ class TenantList:
 class TenantRequest(TypedDict, total=False):
     hide_commands: bool | None
     """Keep command lines out of history. Default: unchanged."""
+    if_version: int | None
+    """Refuse the write unless this is its version. 0 is a new tenant's."""
     limits: Limits
     network: Network | None
     """A ceiling for every sandbox at or below it."""
@@ -1152,13 +1214,21 @@ class Upload:
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     gib_seconds: float = 0.0
+    group: str = ""
+    """An owner or a value of metadata. Empty for what has none."""
+    received_bytes: int = 0
     sandbox_seconds: float = 0.0
+    sent_bytes: int = 0
+    """From the gateway to origins."""
+    storage_gib_seconds: float = 0.0
     tenant: str = ""
     vcpu_seconds: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class UsageReport:
+    groups: list[Usage] = field(default_factory=list)
+    """Only with group_by."""
     tenants: list[Usage] = field(default_factory=list)
     total: Usage
 
@@ -1183,6 +1253,7 @@ class Volume:
     created_at: datetime
     id: str = ""
     name: str = ""
+    owner: str = ""
     size_mib: int = 0
     tenant: str = ""
     used_bytes: int | None = None

@@ -174,16 +174,21 @@ class AsyncAPI:
         )
 
     async def pull_image(self, /, **body: Unpack[types.PullRequest]) -> types.Build:
-        """Look an image up in its registry now, and store it. Least role: user."""
+        """Look an image up in its registry now, and store it. Least role: member."""
         return decode(types.Build, await self._transport.call(Request("POST", "/v1/images", json=body)))
 
     async def list_keys(self, /) -> types.KeyList:
         """List API keys. Least role: admin."""
         return decode(types.KeyList, await self._transport.call(Request("GET", "/v1/keys")))
 
-    async def create_key(self, /, **body: Unpack[types.KeyRequest]) -> types.Key:
+    async def create_key(self, /, *, idempotency_key: str | None = None, **body: Unpack[types.KeyRequest]) -> types.Key:
         """Make an API key. Least role: admin."""
-        return decode(types.Key, await self._transport.call(Request("POST", "/v1/keys", json=body)))
+        return decode(
+            types.Key,
+            await self._transport.call(
+                Request("POST", "/v1/keys", headers={"Idempotency-Key": idempotency_key}, json=body)
+            ),
+        )
 
     async def revoke_key(self, key: str, /) -> None:
         """Revoke an API key and end its streams. Least role: admin."""
@@ -243,11 +248,11 @@ class AsyncAPI:
 
     async def create_project(self, /, **body: Unpack[types.ComposeRequest]) -> types.ComposeReply:
         """Start the services of a Compose file, or say what the caller must send or wait for first. Least role:
-        user."""
+        member."""
         return decode(types.ComposeReply, await self._transport.call(Request("POST", "/v1/projects", json=body)))
 
     async def delete_project(self, project: str, /) -> None:
-        """Delete every service of a Compose project. Least role: user."""
+        """Delete every service of a Compose project. Least role: member."""
         await self._transport.call(Request("DELETE", f"/v1/projects/{segment(project)}"))
 
     async def get_project(self, project: str, /) -> types.Project:
@@ -268,8 +273,12 @@ class AsyncAPI:
             types.Registry, await self._transport.call(Request("PUT", f"/v1/registries/{segment(host)}", json=body))
         )
 
+    async def set_retention(self, /, **body: Unpack[types.Retention]) -> types.Tenant:
+        """Set how long the caller's tenant keeps new snapshots and newly suspended sandboxes. Least role: admin."""
+        return decode(types.Tenant, await self._transport.call(Request("PATCH", "/v1/retention", json=body)))
+
     async def delete_sandboxes(self, /, *, metadata: dict[str, str] | None = None) -> types.Deleted:
-        """Delete every sandbox that has the metadata. Least role: user."""
+        """Delete every sandbox that has the metadata. Least role: member."""
         return decode(
             types.Deleted, await self._transport.call(Request("DELETE", "/v1/sandboxes", query={"metadata": metadata}))
         )
@@ -283,6 +292,9 @@ class AsyncAPI:
         metadata: dict[str, str] | None = None,
         cursor: str | None = None,
         limit: int | None = None,
+        owner: str | None = None,
+        id: str | None = None,
+        total: bool | None = None,
     ) -> types.SandboxList:
         """List sandboxes, newest first. Least role: viewer."""
         return decode(
@@ -297,6 +309,9 @@ class AsyncAPI:
                         "metadata": metadata,
                         "cursor": cursor,
                         "limit": limit,
+                        "owner": owner,
+                        "id": id,
+                        "total": total,
                     },
                 )
             ),
@@ -306,7 +321,7 @@ class AsyncAPI:
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.CreateRequest]
     ) -> types.Sandbox:
         """Create a sandbox. With a command and Accept: text/event-stream, the reply is a sandbox event and then the
-        command's. Least role: user."""
+        command's. Least role: member."""
         return decode(
             types.Sandbox,
             await self._transport.call(
@@ -317,7 +332,7 @@ class AsyncAPI:
     async def create_sandboxes(
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.BatchRequest]
     ) -> types.SandboxList:
-        """Create a number of sandboxes that are alike, all or none. Least role: user."""
+        """Create a number of sandboxes that are alike, all or none. Least role: member."""
         return decode(
             types.SandboxList,
             await self._transport.call(
@@ -326,7 +341,7 @@ class AsyncAPI:
         )
 
     async def delete_sandbox(self, id: str, /) -> None:
-        """Delete a sandbox in any state. Least role: user."""
+        """Delete a sandbox in any state. Least role: member."""
         await self._transport.call(Request("DELETE", f"/v1/sandboxes/{segment(id)}"))
 
     async def get_sandbox(self, id: str, /) -> types.Sandbox:
@@ -334,27 +349,27 @@ class AsyncAPI:
         return decode(types.Sandbox, await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}")))
 
     async def update_sandbox(self, id: str, /, **body: Unpack[types.UpdateRequest]) -> types.Sandbox:
-        """Change a sandbox's timeout, idle time, metadata or ports. Least role: user."""
+        """Change a sandbox's timeout, idle time, metadata or ports. Least role: member."""
         return decode(
             types.Sandbox, await self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}", json=body))
         )
 
     async def open_browser(self, id: str, /, **body: Unpack[types.BrowserRequest]) -> types.Browser:
-        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user."""
+        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: member."""
         return decode(
             types.Browser,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/browser", json=body)),
         )
 
     async def list_commands(self, id: str, /) -> types.CommandList:
-        """List running and recently ended commands. Least role: user."""
+        """List running and recently ended commands. Least role: member."""
         return decode(
             types.CommandList, await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}/commands"))
         )
 
     async def run_command(self, id: str, /, **body: Unpack[types.CommandRequest]) -> types.CommandResult:
         """Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-        error. Least role: user."""
+        error. Least role: member."""
         return decode(
             types.CommandResult,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/commands", json=body)),
@@ -364,7 +379,7 @@ class AsyncAPI:
         self, id: str, /, *, accept: str | None = None, **body: Unpack[types.CommandRequest]
     ) -> AsyncStream[ServerEvent]:
         """Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-        error. Least role: user."""
+        error. Least role: member."""
         return self._transport.events(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands", headers={"Accept": accept}, json=body)
         )
@@ -372,7 +387,7 @@ class AsyncAPI:
     def attach_command(
         self, id: str, command: str, /, *, last_event_id: str | None = None, accept: str | None = None
     ) -> AsyncStream[ServerEvent]:
-        """Stream a command's events. Least role: user."""
+        """Stream a command's events. Least role: member."""
         return self._transport.events(
             Request(
                 "GET",
@@ -382,7 +397,7 @@ class AsyncAPI:
         )
 
     async def send_input(self, id: str, command: str, /, content: Content, *, close: bool | None = None) -> None:
-        """Write to a command's standard input or terminal. Least role: user."""
+        """Write to a command's standard input or terminal. Least role: member."""
         await self._transport.call(
             Request(
                 "POST",
@@ -393,25 +408,25 @@ class AsyncAPI:
         )
 
     async def resize_terminal(self, id: str, command: str, /, **body: Unpack[types.Terminal]) -> None:
-        """Resize a command's terminal. Least role: user."""
+        """Resize a command's terminal. Least role: member."""
         await self._transport.call(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands/{segment(command)}/resize", json=body)
         )
 
     async def signal_command(self, id: str, command: str, /, **body: Unpack[types.SignalRequest]) -> None:
-        """Signal a command. SIGKILL ends its whole process tree. Least role: user."""
+        """Signal a command. SIGKILL ends its whole process tree. Least role: member."""
         await self._transport.call(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands/{segment(command)}/signal", json=body)
         )
 
     async def remove_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> None:
-        """Remove a file or a tree. Least role: user."""
+        """Remove a file or a tree. Least role: member."""
         await self._transport.call(
             Request("DELETE", f"/v1/sandboxes/{segment(id)}/files", query={"path": path, "user": user})
         )
 
     def read_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> AsyncStream[bytes]:
-        """Read a file. Least role: user."""
+        """Read a file. Least role: member."""
         return self._transport.chunks(
             Request("GET", f"/v1/sandboxes/{segment(id)}/files", query={"path": path, "user": user})
         )
@@ -427,7 +442,7 @@ class AsyncAPI:
         mode: str | None = None,
         modified_at: str | None = None,
     ) -> types.File:
-        """Write a file, creating its parents. Least role: user."""
+        """Write a file, creating its parents. Least role: member."""
         return decode(
             types.File,
             await self._transport.call(
@@ -450,7 +465,7 @@ class AsyncAPI:
         exclude: list[str] | None = None,
         since: str | None = None,
     ) -> AsyncStream[bytes]:
-        """Read a directory as a tar, or only what has changed in it since a snapshot. Least role: user."""
+        """Read a directory as a tar, or only what has changed in it since a snapshot. Least role: member."""
         return self._transport.chunks(
             Request(
                 "GET",
@@ -469,7 +484,7 @@ class AsyncAPI:
         user: str | None = None,
         exclude: list[str] | None = None,
     ) -> None:
-        """Add a tar's files to a directory, creating it and its parents. Least role: user."""
+        """Add a tar's files to a directory, creating it and its parents. Least role: member."""
         await self._transport.call(
             Request(
                 "PUT",
@@ -491,7 +506,7 @@ class AsyncAPI:
         cursor: str | None = None,
         limit: int | None = None,
     ) -> types.FileChangeList:
-        """List what has changed in a directory since a snapshot. Least role: user."""
+        """List what has changed in a directory since a snapshot. Least role: member."""
         return decode(
             types.FileChangeList,
             await self._transport.call(
@@ -513,7 +528,7 @@ class AsyncAPI:
     async def list_files(
         self, id: str, /, *, path: str | None = None, user: str | None = None, depth: int | None = None
     ) -> types.FileList:
-        """List a directory. Least role: user."""
+        """List a directory. Least role: member."""
         return decode(
             types.FileList,
             await self._transport.call(
@@ -524,7 +539,7 @@ class AsyncAPI:
         )
 
     async def make_directory(self, id: str, /, *, path: str | None = None, user: str | None = None) -> types.File:
-        """Create a directory and its parents. Least role: user."""
+        """Create a directory and its parents. Least role: member."""
         return decode(
             types.File,
             await self._transport.call(
@@ -535,7 +550,7 @@ class AsyncAPI:
     async def move_file(
         self, id: str, /, *, path: str | None = None, to: str | None = None, user: str | None = None
     ) -> types.File:
-        """Rename a file or a directory. Least role: user."""
+        """Rename a file or a directory. Least role: member."""
         return decode(
             types.File,
             await self._transport.call(
@@ -544,7 +559,7 @@ class AsyncAPI:
         )
 
     async def stat_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> types.File:
-        """Describe a file. Least role: user."""
+        """Describe a file. Least role: member."""
         return decode(
             types.File,
             await self._transport.call(
@@ -555,7 +570,7 @@ class AsyncAPI:
     async def fork_sandbox(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.ForkRequest]
     ) -> types.SandboxList:
-        """Copy a sandbox, memory and all. Least role: user."""
+        """Copy a sandbox, memory and all. Least role: member."""
         return decode(
             types.SandboxList,
             await self._transport.call(
@@ -581,14 +596,21 @@ class AsyncAPI:
             await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}/metrics", query={"since": since})),
         )
 
+    async def edit_network(self, id: str, /, **body: Unpack[types.NetworkEdit]) -> types.Network:
+        """Replace what a sandbox's egress policy allows and denies, and keep its other parts. Least role: member."""
+        return cast(
+            types.Network,
+            await self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}/network", json=body)),
+        )
+
     async def set_network(self, id: str, /, **body: Unpack[types.Network]) -> types.Network:
-        """Replace a sandbox's egress policy; it is enforced when this returns. Least role: user."""
+        """Replace a sandbox's egress policy; it is enforced when this returns. Least role: member."""
         return cast(
             types.Network, await self._transport.call(Request("PUT", f"/v1/sandboxes/{segment(id)}/network", json=body))
         )
 
     async def allow_host(self, id: str, /, **body: Unpack[types.AllowRequest]) -> types.Network:
-        """Open one host in a sandbox's egress policy, and keep the rest. Least role: user."""
+        """Open one host in a sandbox's egress policy, and keep the rest. Least role: member."""
         return cast(
             types.Network,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/network/allow", json=body)),
@@ -601,45 +623,45 @@ class AsyncAPI:
         )
 
     async def pause_sandbox(self, id: str, /) -> types.Sandbox:
-        """Freeze a sandbox in its host's memory. Least role: user."""
+        """Freeze a sandbox in its host's memory. Least role: member."""
         return decode(types.Sandbox, await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/pause")))
 
     async def dial_port(self, id: str, port: int, /) -> AsyncSocket:
-        """With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: user."""
+        """With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: member."""
         return await self._transport.upgrade(Request("GET", f"/v1/sandboxes/{segment(id)}/ports/{segment(port)}"))
 
     async def create_preview(self, id: str, /, **body: Unpack[types.PreviewRequest]) -> types.Preview:
-        """Make a link that opens one private port in a browser. Least role: user."""
+        """Make a link that opens one private port in a browser. Least role: member."""
         return decode(
             types.Preview,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/previews", json=body)),
         )
 
     async def resume_sandbox(self, id: str, /, **body: Unpack[types.ResumeRequest]) -> types.Sandbox:
-        """Wake a paused or suspended sandbox. Least role: user."""
+        """Wake a paused or suspended sandbox. Least role: member."""
         return decode(
             types.Sandbox, await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/resume", json=body))
         )
 
     async def roll_back_sandbox(self, id: str, /, **body: Unpack[types.RollbackRequest]) -> types.Sandbox:
-        """Put a sandbox back to one of its snapshots. Least role: user."""
+        """Put a sandbox back to one of its snapshots. Least role: member."""
         return decode(
             types.Sandbox,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/rollback", json=body)),
         )
 
     def get_screen(self, id: str, /) -> AsyncStream[bytes]:
-        """Take a picture of a sandbox's screen. Least role: user."""
+        """Take a picture of a sandbox's screen. Least role: member."""
         return self._transport.chunks(Request("GET", f"/v1/sandboxes/{segment(id)}/screen"))
 
     async def use_screen(self, id: str, /, **body: Unpack[types.ScreenRequest]) -> None:
-        """Move a sandbox's mouse and press its keys. Least role: user."""
+        """Move a sandbox's mouse and press its keys. Least role: member."""
         await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/screen/actions", json=body))
 
     async def create_snapshot(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.SnapshotRequest]
     ) -> types.Snapshot:
-        """Save a sandbox for use as a template. Least role: user."""
+        """Save a sandbox for use as a template. Least role: member."""
         return decode(
             types.Snapshot,
             await self._transport.call(
@@ -653,7 +675,7 @@ class AsyncAPI:
         )
 
     async def suspend_sandbox(self, id: str, /, **body: Unpack[types.SuspendRequest]) -> types.Sandbox:
-        """Store a sandbox durably and free its place on the host. Least role: user."""
+        """Store a sandbox durably and free its place on the host. Least role: member."""
         return decode(
             types.Sandbox,
             await self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/suspend", json=body)),
@@ -663,14 +685,34 @@ class AsyncAPI:
         """List secrets, without their values. Least role: viewer."""
         return decode(types.SecretList, await self._transport.call(Request("GET", "/v1/secrets")))
 
-    async def delete_secret(self, name: str, /) -> None:
-        """Delete a secret. Least role: admin."""
-        await self._transport.call(Request("DELETE", f"/v1/secrets/{segment(name)}"))
+    async def delete_secret(self, name: str, /, *, owner: str | None = None) -> None:
+        """Delete a secret. Least role: member."""
+        await self._transport.call(Request("DELETE", f"/v1/secrets/{segment(name)}", query={"owner": owner}))
 
-    async def put_secret(self, name: str, /, **body: Unpack[types.SecretRequest]) -> types.Secret:
-        """Store a secret; it can never be read back. Least role: admin."""
+    async def put_secret(
+        self, name: str, /, *, owner: str | None = None, **body: Unpack[types.SecretRequest]
+    ) -> types.Secret:
+        """Store a secret that can never be read back. One for the whole tenant needs an admin. Least role: member."""
         return decode(
-            types.Secret, await self._transport.call(Request("PUT", f"/v1/secrets/{segment(name)}", json=body))
+            types.Secret,
+            await self._transport.call(
+                Request("PUT", f"/v1/secrets/{segment(name)}", query={"owner": owner}, json=body)
+            ),
+        )
+
+    async def end_session(self, /) -> None:
+        """Sign out. A key that is no session stays valid. Least role: viewer."""
+        await self._transport.call(Request("DELETE", "/v1/session"))
+
+    async def delete_snapshots(
+        self, /, *, metadata: dict[str, str] | None = None, sandbox: str | None = None, owner: str | None = None
+    ) -> types.Deleted:
+        """Delete every snapshot that matches. Least role: member."""
+        return decode(
+            types.Deleted,
+            await self._transport.call(
+                Request("DELETE", "/v1/snapshots", query={"metadata": metadata, "sandbox": sandbox, "owner": owner})
+            ),
         )
 
     async def list_snapshots(
@@ -681,24 +723,42 @@ class AsyncAPI:
         name: str | None = None,
         cursor: str | None = None,
         limit: int | None = None,
+        owner: str | None = None,
+        metadata: dict[str, str] | None = None,
     ) -> types.SnapshotList:
         """List snapshots, newest first. Least role: viewer."""
         return decode(
             types.SnapshotList,
             await self._transport.call(
                 Request(
-                    "GET", "/v1/snapshots", query={"sandbox": sandbox, "name": name, "cursor": cursor, "limit": limit}
+                    "GET",
+                    "/v1/snapshots",
+                    query={
+                        "sandbox": sandbox,
+                        "name": name,
+                        "cursor": cursor,
+                        "limit": limit,
+                        "owner": owner,
+                        "metadata": metadata,
+                    },
                 )
             ),
         )
 
     async def delete_snapshot(self, snapshot: str, /) -> None:
-        """Delete a snapshot. Least role: user."""
+        """Delete a snapshot. Least role: member."""
         await self._transport.call(Request("DELETE", f"/v1/snapshots/{segment(snapshot)}"))
 
     async def get_snapshot(self, snapshot: str, /) -> types.Snapshot:
         """Describe a snapshot. Least role: viewer."""
         return decode(types.Snapshot, await self._transport.call(Request("GET", f"/v1/snapshots/{segment(snapshot)}")))
+
+    async def update_snapshot(self, snapshot: str, /, **body: Unpack[types.SnapshotUpdate]) -> types.Snapshot:
+        """Change a snapshot's metadata or expiry. Least role: member."""
+        return decode(
+            types.Snapshot,
+            await self._transport.call(Request("PATCH", f"/v1/snapshots/{segment(snapshot)}", json=body)),
+        )
 
     async def list_templates(self, /) -> types.TemplateList:
         """List the templates that the caller can start from. Least role: viewer."""
@@ -754,18 +814,45 @@ class AsyncAPI:
         )
 
     async def upload_archive(self, /, content: Content) -> types.Upload:
-        """Store a build context or an image archive. Least role: user."""
+        """Store a build context or an image archive. Least role: member."""
         return decode(types.Upload, await self._transport.call(Request("POST", "/v1/uploads", content=content)))
 
     async def get_usage(
-        self, /, *, tenant: str | None = None, since: datetime | None = None, until: datetime | None = None
+        self,
+        /,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        group_by: str | None = None,
     ) -> types.UsageReport:
-        """Report use for each tenant over a period. Least role: viewer."""
+        """Report use over a period, for each tenant, and for each owner or value of a metadata key. Least role:
+        viewer."""
         return decode(
             types.UsageReport,
             await self._transport.call(
-                Request("GET", "/v1/usage", query={"tenant": tenant, "since": since, "until": until})
+                Request(
+                    "GET", "/v1/usage", query={"tenant": tenant, "since": since, "until": until, "group_by": group_by}
+                )
             ),
+        )
+
+    def export_usage(
+        self,
+        /,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        group_by: str | None = None,
+    ) -> AsyncStream[bytes]:
+        """Report use as CSV, with a row for each tenant, or for each group. Least role: viewer."""
+        return self._transport.chunks(
+            Request(
+                "GET",
+                "/v1/usage/export",
+                query={"tenant": tenant, "since": since, "until": until, "group_by": group_by},
+            )
         )
 
     async def get_version(self, /) -> types.Version:
@@ -779,7 +866,7 @@ class AsyncAPI:
     async def create_volume(
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.VolumeRequest]
     ) -> types.Volume:
-        """Create a volume. Least role: user."""
+        """Create a volume. Least role: member."""
         return decode(
             types.Volume,
             await self._transport.call(
@@ -788,7 +875,7 @@ class AsyncAPI:
         )
 
     async def delete_volume(self, volume: str, /) -> None:
-        """Delete a volume that no sandbox has. Least role: user."""
+        """Delete a volume that no sandbox has. Least role: member."""
         await self._transport.call(Request("DELETE", f"/v1/volumes/{segment(volume)}"))
 
     async def get_volume(self, volume: str, /) -> types.Volume:
@@ -796,17 +883,17 @@ class AsyncAPI:
         return decode(types.Volume, await self._transport.call(Request("GET", f"/v1/volumes/{segment(volume)}")))
 
     async def remove_volume_file(self, volume: str, /, *, path: str | None = None) -> None:
-        """Remove a file or a tree. Least role: user."""
+        """Remove a file or a tree. Least role: member."""
         await self._transport.call(Request("DELETE", f"/v1/volumes/{segment(volume)}/files", query={"path": path}))
 
     def read_volume_file(self, volume: str, /, *, path: str | None = None) -> AsyncStream[bytes]:
-        """Read a file. Least role: user."""
+        """Read a file. Least role: member."""
         return self._transport.chunks(Request("GET", f"/v1/volumes/{segment(volume)}/files", query={"path": path}))
 
     async def write_volume_file(
         self, volume: str, /, content: Content, *, path: str | None = None, mode: str | None = None
     ) -> types.File:
-        """Write a file, creating its parents. Least role: user."""
+        """Write a file, creating its parents. Least role: member."""
         return decode(
             types.File,
             await self._transport.call(
@@ -826,7 +913,7 @@ class AsyncAPI:
         cursor: str | None = None,
         limit: int | None = None,
     ) -> types.FileList:
-        """List a directory. Least role: user."""
+        """List a directory. Least role: member."""
         return decode(
             types.FileList,
             await self._transport.call(

@@ -172,16 +172,19 @@ class API:
         )
 
     def pull_image(self, /, **body: Unpack[types.PullRequest]) -> types.Build:
-        """Look an image up in its registry now, and store it. Least role: user."""
+        """Look an image up in its registry now, and store it. Least role: member."""
         return decode(types.Build, self._transport.call(Request("POST", "/v1/images", json=body)))
 
     def list_keys(self, /) -> types.KeyList:
         """List API keys. Least role: admin."""
         return decode(types.KeyList, self._transport.call(Request("GET", "/v1/keys")))
 
-    def create_key(self, /, **body: Unpack[types.KeyRequest]) -> types.Key:
+    def create_key(self, /, *, idempotency_key: str | None = None, **body: Unpack[types.KeyRequest]) -> types.Key:
         """Make an API key. Least role: admin."""
-        return decode(types.Key, self._transport.call(Request("POST", "/v1/keys", json=body)))
+        return decode(
+            types.Key,
+            self._transport.call(Request("POST", "/v1/keys", headers={"Idempotency-Key": idempotency_key}, json=body)),
+        )
 
     def revoke_key(self, key: str, /) -> None:
         """Revoke an API key and end its streams. Least role: admin."""
@@ -237,11 +240,11 @@ class API:
 
     def create_project(self, /, **body: Unpack[types.ComposeRequest]) -> types.ComposeReply:
         """Start the services of a Compose file, or say what the caller must send or wait for first. Least role:
-        user."""
+        member."""
         return decode(types.ComposeReply, self._transport.call(Request("POST", "/v1/projects", json=body)))
 
     def delete_project(self, project: str, /) -> None:
-        """Delete every service of a Compose project. Least role: user."""
+        """Delete every service of a Compose project. Least role: member."""
         self._transport.call(Request("DELETE", f"/v1/projects/{segment(project)}"))
 
     def get_project(self, project: str, /) -> types.Project:
@@ -262,8 +265,12 @@ class API:
             types.Registry, self._transport.call(Request("PUT", f"/v1/registries/{segment(host)}", json=body))
         )
 
+    def set_retention(self, /, **body: Unpack[types.Retention]) -> types.Tenant:
+        """Set how long the caller's tenant keeps new snapshots and newly suspended sandboxes. Least role: admin."""
+        return decode(types.Tenant, self._transport.call(Request("PATCH", "/v1/retention", json=body)))
+
     def delete_sandboxes(self, /, *, metadata: dict[str, str] | None = None) -> types.Deleted:
-        """Delete every sandbox that has the metadata. Least role: user."""
+        """Delete every sandbox that has the metadata. Least role: member."""
         return decode(
             types.Deleted, self._transport.call(Request("DELETE", "/v1/sandboxes", query={"metadata": metadata}))
         )
@@ -277,6 +284,9 @@ class API:
         metadata: dict[str, str] | None = None,
         cursor: str | None = None,
         limit: int | None = None,
+        owner: str | None = None,
+        id: str | None = None,
+        total: bool | None = None,
     ) -> types.SandboxList:
         """List sandboxes, newest first. Least role: viewer."""
         return decode(
@@ -291,6 +301,9 @@ class API:
                         "metadata": metadata,
                         "cursor": cursor,
                         "limit": limit,
+                        "owner": owner,
+                        "id": id,
+                        "total": total,
                     },
                 )
             ),
@@ -300,7 +313,7 @@ class API:
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.CreateRequest]
     ) -> types.Sandbox:
         """Create a sandbox. With a command and Accept: text/event-stream, the reply is a sandbox event and then the
-        command's. Least role: user."""
+        command's. Least role: member."""
         return decode(
             types.Sandbox,
             self._transport.call(
@@ -311,7 +324,7 @@ class API:
     def create_sandboxes(
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.BatchRequest]
     ) -> types.SandboxList:
-        """Create a number of sandboxes that are alike, all or none. Least role: user."""
+        """Create a number of sandboxes that are alike, all or none. Least role: member."""
         return decode(
             types.SandboxList,
             self._transport.call(
@@ -320,7 +333,7 @@ class API:
         )
 
     def delete_sandbox(self, id: str, /) -> None:
-        """Delete a sandbox in any state. Least role: user."""
+        """Delete a sandbox in any state. Least role: member."""
         self._transport.call(Request("DELETE", f"/v1/sandboxes/{segment(id)}"))
 
     def get_sandbox(self, id: str, /) -> types.Sandbox:
@@ -328,22 +341,22 @@ class API:
         return decode(types.Sandbox, self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}")))
 
     def update_sandbox(self, id: str, /, **body: Unpack[types.UpdateRequest]) -> types.Sandbox:
-        """Change a sandbox's timeout, idle time, metadata or ports. Least role: user."""
+        """Change a sandbox's timeout, idle time, metadata or ports. Least role: member."""
         return decode(types.Sandbox, self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}", json=body)))
 
     def open_browser(self, id: str, /, **body: Unpack[types.BrowserRequest]) -> types.Browser:
-        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: user."""
+        """Get the address at which Playwright or Puppeteer can drive a sandbox's Chromium. Least role: member."""
         return decode(
             types.Browser, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/browser", json=body))
         )
 
     def list_commands(self, id: str, /) -> types.CommandList:
-        """List running and recently ended commands. Least role: user."""
+        """List running and recently ended commands. Least role: member."""
         return decode(types.CommandList, self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}/commands")))
 
     def run_command(self, id: str, /, **body: Unpack[types.CommandRequest]) -> types.CommandResult:
         """Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-        error. Least role: user."""
+        error. Least role: member."""
         return decode(
             types.CommandResult,
             self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/commands", json=body)),
@@ -353,7 +366,7 @@ class API:
         self, id: str, /, *, accept: str | None = None, **body: Unpack[types.CommandRequest]
     ) -> Stream[ServerEvent]:
         """Run a command. With Accept: text/event-stream, the reply is the events start, stdout, stderr, and exit or
-        error. Least role: user."""
+        error. Least role: member."""
         return self._transport.events(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands", headers={"Accept": accept}, json=body)
         )
@@ -361,7 +374,7 @@ class API:
     def attach_command(
         self, id: str, command: str, /, *, last_event_id: str | None = None, accept: str | None = None
     ) -> Stream[ServerEvent]:
-        """Stream a command's events. Least role: user."""
+        """Stream a command's events. Least role: member."""
         return self._transport.events(
             Request(
                 "GET",
@@ -371,7 +384,7 @@ class API:
         )
 
     def send_input(self, id: str, command: str, /, content: Content, *, close: bool | None = None) -> None:
-        """Write to a command's standard input or terminal. Least role: user."""
+        """Write to a command's standard input or terminal. Least role: member."""
         self._transport.call(
             Request(
                 "POST",
@@ -382,25 +395,25 @@ class API:
         )
 
     def resize_terminal(self, id: str, command: str, /, **body: Unpack[types.Terminal]) -> None:
-        """Resize a command's terminal. Least role: user."""
+        """Resize a command's terminal. Least role: member."""
         self._transport.call(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands/{segment(command)}/resize", json=body)
         )
 
     def signal_command(self, id: str, command: str, /, **body: Unpack[types.SignalRequest]) -> None:
-        """Signal a command. SIGKILL ends its whole process tree. Least role: user."""
+        """Signal a command. SIGKILL ends its whole process tree. Least role: member."""
         self._transport.call(
             Request("POST", f"/v1/sandboxes/{segment(id)}/commands/{segment(command)}/signal", json=body)
         )
 
     def remove_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> None:
-        """Remove a file or a tree. Least role: user."""
+        """Remove a file or a tree. Least role: member."""
         self._transport.call(
             Request("DELETE", f"/v1/sandboxes/{segment(id)}/files", query={"path": path, "user": user})
         )
 
     def read_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> Stream[bytes]:
-        """Read a file. Least role: user."""
+        """Read a file. Least role: member."""
         return self._transport.chunks(
             Request("GET", f"/v1/sandboxes/{segment(id)}/files", query={"path": path, "user": user})
         )
@@ -416,7 +429,7 @@ class API:
         mode: str | None = None,
         modified_at: str | None = None,
     ) -> types.File:
-        """Write a file, creating its parents. Least role: user."""
+        """Write a file, creating its parents. Least role: member."""
         return decode(
             types.File,
             self._transport.call(
@@ -439,7 +452,7 @@ class API:
         exclude: list[str] | None = None,
         since: str | None = None,
     ) -> Stream[bytes]:
-        """Read a directory as a tar, or only what has changed in it since a snapshot. Least role: user."""
+        """Read a directory as a tar, or only what has changed in it since a snapshot. Least role: member."""
         return self._transport.chunks(
             Request(
                 "GET",
@@ -458,7 +471,7 @@ class API:
         user: str | None = None,
         exclude: list[str] | None = None,
     ) -> None:
-        """Add a tar's files to a directory, creating it and its parents. Least role: user."""
+        """Add a tar's files to a directory, creating it and its parents. Least role: member."""
         self._transport.call(
             Request(
                 "PUT",
@@ -480,7 +493,7 @@ class API:
         cursor: str | None = None,
         limit: int | None = None,
     ) -> types.FileChangeList:
-        """List what has changed in a directory since a snapshot. Least role: user."""
+        """List what has changed in a directory since a snapshot. Least role: member."""
         return decode(
             types.FileChangeList,
             self._transport.call(
@@ -502,7 +515,7 @@ class API:
     def list_files(
         self, id: str, /, *, path: str | None = None, user: str | None = None, depth: int | None = None
     ) -> types.FileList:
-        """List a directory. Least role: user."""
+        """List a directory. Least role: member."""
         return decode(
             types.FileList,
             self._transport.call(
@@ -513,7 +526,7 @@ class API:
         )
 
     def make_directory(self, id: str, /, *, path: str | None = None, user: str | None = None) -> types.File:
-        """Create a directory and its parents. Least role: user."""
+        """Create a directory and its parents. Least role: member."""
         return decode(
             types.File,
             self._transport.call(
@@ -524,7 +537,7 @@ class API:
     def move_file(
         self, id: str, /, *, path: str | None = None, to: str | None = None, user: str | None = None
     ) -> types.File:
-        """Rename a file or a directory. Least role: user."""
+        """Rename a file or a directory. Least role: member."""
         return decode(
             types.File,
             self._transport.call(
@@ -533,7 +546,7 @@ class API:
         )
 
     def stat_file(self, id: str, /, *, path: str | None = None, user: str | None = None) -> types.File:
-        """Describe a file. Least role: user."""
+        """Describe a file. Least role: member."""
         return decode(
             types.File,
             self._transport.call(
@@ -544,7 +557,7 @@ class API:
     def fork_sandbox(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.ForkRequest]
     ) -> types.SandboxList:
-        """Copy a sandbox, memory and all. Least role: user."""
+        """Copy a sandbox, memory and all. Least role: member."""
         return decode(
             types.SandboxList,
             self._transport.call(
@@ -570,14 +583,20 @@ class API:
             self._transport.call(Request("GET", f"/v1/sandboxes/{segment(id)}/metrics", query={"since": since})),
         )
 
+    def edit_network(self, id: str, /, **body: Unpack[types.NetworkEdit]) -> types.Network:
+        """Replace what a sandbox's egress policy allows and denies, and keep its other parts. Least role: member."""
+        return cast(
+            types.Network, self._transport.call(Request("PATCH", f"/v1/sandboxes/{segment(id)}/network", json=body))
+        )
+
     def set_network(self, id: str, /, **body: Unpack[types.Network]) -> types.Network:
-        """Replace a sandbox's egress policy; it is enforced when this returns. Least role: user."""
+        """Replace a sandbox's egress policy; it is enforced when this returns. Least role: member."""
         return cast(
             types.Network, self._transport.call(Request("PUT", f"/v1/sandboxes/{segment(id)}/network", json=body))
         )
 
     def allow_host(self, id: str, /, **body: Unpack[types.AllowRequest]) -> types.Network:
-        """Open one host in a sandbox's egress policy, and keep the rest. Least role: user."""
+        """Open one host in a sandbox's egress policy, and keep the rest. Least role: member."""
         return cast(
             types.Network,
             self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/network/allow", json=body)),
@@ -590,43 +609,43 @@ class API:
         )
 
     def pause_sandbox(self, id: str, /) -> types.Sandbox:
-        """Freeze a sandbox in its host's memory. Least role: user."""
+        """Freeze a sandbox in its host's memory. Least role: member."""
         return decode(types.Sandbox, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/pause")))
 
     def dial_port(self, id: str, port: int, /) -> Socket:
-        """With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: user."""
+        """With Upgrade: tcp, turn this connection into one to a port in the sandbox. Least role: member."""
         return self._transport.upgrade(Request("GET", f"/v1/sandboxes/{segment(id)}/ports/{segment(port)}"))
 
     def create_preview(self, id: str, /, **body: Unpack[types.PreviewRequest]) -> types.Preview:
-        """Make a link that opens one private port in a browser. Least role: user."""
+        """Make a link that opens one private port in a browser. Least role: member."""
         return decode(
             types.Preview, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/previews", json=body))
         )
 
     def resume_sandbox(self, id: str, /, **body: Unpack[types.ResumeRequest]) -> types.Sandbox:
-        """Wake a paused or suspended sandbox. Least role: user."""
+        """Wake a paused or suspended sandbox. Least role: member."""
         return decode(
             types.Sandbox, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/resume", json=body))
         )
 
     def roll_back_sandbox(self, id: str, /, **body: Unpack[types.RollbackRequest]) -> types.Sandbox:
-        """Put a sandbox back to one of its snapshots. Least role: user."""
+        """Put a sandbox back to one of its snapshots. Least role: member."""
         return decode(
             types.Sandbox, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/rollback", json=body))
         )
 
     def get_screen(self, id: str, /) -> Stream[bytes]:
-        """Take a picture of a sandbox's screen. Least role: user."""
+        """Take a picture of a sandbox's screen. Least role: member."""
         return self._transport.chunks(Request("GET", f"/v1/sandboxes/{segment(id)}/screen"))
 
     def use_screen(self, id: str, /, **body: Unpack[types.ScreenRequest]) -> None:
-        """Move a sandbox's mouse and press its keys. Least role: user."""
+        """Move a sandbox's mouse and press its keys. Least role: member."""
         self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/screen/actions", json=body))
 
     def create_snapshot(
         self, id: str, /, *, idempotency_key: str | None = None, **body: Unpack[types.SnapshotRequest]
     ) -> types.Snapshot:
-        """Save a sandbox for use as a template. Least role: user."""
+        """Save a sandbox for use as a template. Least role: member."""
         return decode(
             types.Snapshot,
             self._transport.call(
@@ -640,7 +659,7 @@ class API:
         )
 
     def suspend_sandbox(self, id: str, /, **body: Unpack[types.SuspendRequest]) -> types.Sandbox:
-        """Store a sandbox durably and free its place on the host. Least role: user."""
+        """Store a sandbox durably and free its place on the host. Least role: member."""
         return decode(
             types.Sandbox, self._transport.call(Request("POST", f"/v1/sandboxes/{segment(id)}/suspend", json=body))
         )
@@ -649,13 +668,33 @@ class API:
         """List secrets, without their values. Least role: viewer."""
         return decode(types.SecretList, self._transport.call(Request("GET", "/v1/secrets")))
 
-    def delete_secret(self, name: str, /) -> None:
-        """Delete a secret. Least role: admin."""
-        self._transport.call(Request("DELETE", f"/v1/secrets/{segment(name)}"))
+    def delete_secret(self, name: str, /, *, owner: str | None = None) -> None:
+        """Delete a secret. Least role: member."""
+        self._transport.call(Request("DELETE", f"/v1/secrets/{segment(name)}", query={"owner": owner}))
 
-    def put_secret(self, name: str, /, **body: Unpack[types.SecretRequest]) -> types.Secret:
-        """Store a secret; it can never be read back. Least role: admin."""
-        return decode(types.Secret, self._transport.call(Request("PUT", f"/v1/secrets/{segment(name)}", json=body)))
+    def put_secret(
+        self, name: str, /, *, owner: str | None = None, **body: Unpack[types.SecretRequest]
+    ) -> types.Secret:
+        """Store a secret that can never be read back. One for the whole tenant needs an admin. Least role: member."""
+        return decode(
+            types.Secret,
+            self._transport.call(Request("PUT", f"/v1/secrets/{segment(name)}", query={"owner": owner}, json=body)),
+        )
+
+    def end_session(self, /) -> None:
+        """Sign out. A key that is no session stays valid. Least role: viewer."""
+        self._transport.call(Request("DELETE", "/v1/session"))
+
+    def delete_snapshots(
+        self, /, *, metadata: dict[str, str] | None = None, sandbox: str | None = None, owner: str | None = None
+    ) -> types.Deleted:
+        """Delete every snapshot that matches. Least role: member."""
+        return decode(
+            types.Deleted,
+            self._transport.call(
+                Request("DELETE", "/v1/snapshots", query={"metadata": metadata, "sandbox": sandbox, "owner": owner})
+            ),
+        )
 
     def list_snapshots(
         self,
@@ -665,24 +704,41 @@ class API:
         name: str | None = None,
         cursor: str | None = None,
         limit: int | None = None,
+        owner: str | None = None,
+        metadata: dict[str, str] | None = None,
     ) -> types.SnapshotList:
         """List snapshots, newest first. Least role: viewer."""
         return decode(
             types.SnapshotList,
             self._transport.call(
                 Request(
-                    "GET", "/v1/snapshots", query={"sandbox": sandbox, "name": name, "cursor": cursor, "limit": limit}
+                    "GET",
+                    "/v1/snapshots",
+                    query={
+                        "sandbox": sandbox,
+                        "name": name,
+                        "cursor": cursor,
+                        "limit": limit,
+                        "owner": owner,
+                        "metadata": metadata,
+                    },
                 )
             ),
         )
 
     def delete_snapshot(self, snapshot: str, /) -> None:
-        """Delete a snapshot. Least role: user."""
+        """Delete a snapshot. Least role: member."""
         self._transport.call(Request("DELETE", f"/v1/snapshots/{segment(snapshot)}"))
 
     def get_snapshot(self, snapshot: str, /) -> types.Snapshot:
         """Describe a snapshot. Least role: viewer."""
         return decode(types.Snapshot, self._transport.call(Request("GET", f"/v1/snapshots/{segment(snapshot)}")))
+
+    def update_snapshot(self, snapshot: str, /, **body: Unpack[types.SnapshotUpdate]) -> types.Snapshot:
+        """Change a snapshot's metadata or expiry. Least role: member."""
+        return decode(
+            types.Snapshot, self._transport.call(Request("PATCH", f"/v1/snapshots/{segment(snapshot)}", json=body))
+        )
 
     def list_templates(self, /) -> types.TemplateList:
         """List the templates that the caller can start from. Least role: viewer."""
@@ -733,16 +789,45 @@ class API:
         return decode(types.Tenant, self._transport.call(Request("PUT", f"/v1/tenants/{segment(tenant)}", json=body)))
 
     def upload_archive(self, /, content: Content) -> types.Upload:
-        """Store a build context or an image archive. Least role: user."""
+        """Store a build context or an image archive. Least role: member."""
         return decode(types.Upload, self._transport.call(Request("POST", "/v1/uploads", content=content)))
 
     def get_usage(
-        self, /, *, tenant: str | None = None, since: datetime | None = None, until: datetime | None = None
+        self,
+        /,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        group_by: str | None = None,
     ) -> types.UsageReport:
-        """Report use for each tenant over a period. Least role: viewer."""
+        """Report use over a period, for each tenant, and for each owner or value of a metadata key. Least role:
+        viewer."""
         return decode(
             types.UsageReport,
-            self._transport.call(Request("GET", "/v1/usage", query={"tenant": tenant, "since": since, "until": until})),
+            self._transport.call(
+                Request(
+                    "GET", "/v1/usage", query={"tenant": tenant, "since": since, "until": until, "group_by": group_by}
+                )
+            ),
+        )
+
+    def export_usage(
+        self,
+        /,
+        *,
+        tenant: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        group_by: str | None = None,
+    ) -> Stream[bytes]:
+        """Report use as CSV, with a row for each tenant, or for each group. Least role: viewer."""
+        return self._transport.chunks(
+            Request(
+                "GET",
+                "/v1/usage/export",
+                query={"tenant": tenant, "since": since, "until": until, "group_by": group_by},
+            )
         )
 
     def get_version(self, /) -> types.Version:
@@ -756,7 +841,7 @@ class API:
     def create_volume(
         self, /, *, idempotency_key: str | None = None, **body: Unpack[types.VolumeRequest]
     ) -> types.Volume:
-        """Create a volume. Least role: user."""
+        """Create a volume. Least role: member."""
         return decode(
             types.Volume,
             self._transport.call(
@@ -765,7 +850,7 @@ class API:
         )
 
     def delete_volume(self, volume: str, /) -> None:
-        """Delete a volume that no sandbox has. Least role: user."""
+        """Delete a volume that no sandbox has. Least role: member."""
         self._transport.call(Request("DELETE", f"/v1/volumes/{segment(volume)}"))
 
     def get_volume(self, volume: str, /) -> types.Volume:
@@ -773,17 +858,17 @@ class API:
         return decode(types.Volume, self._transport.call(Request("GET", f"/v1/volumes/{segment(volume)}")))
 
     def remove_volume_file(self, volume: str, /, *, path: str | None = None) -> None:
-        """Remove a file or a tree. Least role: user."""
+        """Remove a file or a tree. Least role: member."""
         self._transport.call(Request("DELETE", f"/v1/volumes/{segment(volume)}/files", query={"path": path}))
 
     def read_volume_file(self, volume: str, /, *, path: str | None = None) -> Stream[bytes]:
-        """Read a file. Least role: user."""
+        """Read a file. Least role: member."""
         return self._transport.chunks(Request("GET", f"/v1/volumes/{segment(volume)}/files", query={"path": path}))
 
     def write_volume_file(
         self, volume: str, /, content: Content, *, path: str | None = None, mode: str | None = None
     ) -> types.File:
-        """Write a file, creating its parents. Least role: user."""
+        """Write a file, creating its parents. Least role: member."""
         return decode(
             types.File,
             self._transport.call(
@@ -803,7 +888,7 @@ class API:
         cursor: str | None = None,
         limit: int | None = None,
     ) -> types.FileList:
-        """List a directory. Least role: user."""
+        """List a directory. Least role: member."""
         return decode(
             types.FileList,
             self._transport.call(

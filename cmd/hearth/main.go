@@ -19,7 +19,8 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		serveCommand("up", "Run the API, a host and a private Postgres on this machine", true, true),
 		serveCommand("api", "Run an API node of a fleet", true, false),
-		host, downCommand(), doctorCommand(), benchCommand(), prefetchCommand(), loadingCommand(),
+		host, downCommand(), backupCommand(), restoreCommand(),
+		doctorCommand(), benchCommand(), prefetchCommand(), loadingCommand(),
 	)
 	return root
 }

@@ -187,6 +187,9 @@ func (n *Node) claimDataDir() error {
 		return fmt.Errorf("cannot use %s: %w", dir, err)
 	}
 	n.onStop(lock.Close)
+	if _, err := os.Stat(n.path(restoringDir)); err == nil {
+		return fmt.Errorf("a restore into %s has not ended; empty the folder, and restore again", dir)
+	}
 	n.info, err = ReadInfo(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		n.info = Info{ID: ident.New()}
@@ -231,7 +234,7 @@ func (n *Node) openStore(ctx context.Context) error {
 		Node: n.info.ID, Accept: n.checkMembership,
 	}
 	if cfg.URL == "" {
-		server := &postgres.Server{Dir: n.path("postgres"), RunDir: n.runDir(), Log: n.log}
+		server := n.privatePostgres()
 		if !server.Exists() && n.hasCluster() {
 			return fmt.Errorf("the data folder %s belongs to %s, whose database is elsewhere; "+
 				"give its --database-url, or --join as before", n.opts.DataDir, n.ownCluster())
@@ -244,6 +247,14 @@ func (n *Node) openStore(ctx context.Context) error {
 		n.background(server.KeepRoom)
 		cfg.URL = server.URL()
 	}
+	return n.connectTo(ctx, cfg)
+}
+
+func (n *Node) privatePostgres() *postgres.Server {
+	return &postgres.Server{Dir: n.path("postgres"), RunDir: n.runDir(), Log: n.log}
+}
+
+func (n *Node) connectTo(ctx context.Context, cfg store.Config) error {
 	opened, err := store.OpenWith(ctx, cfg, n.log)
 	if err != nil {
 		return err

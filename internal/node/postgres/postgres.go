@@ -82,18 +82,22 @@ func (s *Server) Exists() bool {
 	return err == nil
 }
 
+// Find looks for the programs of the database's version.
+func (s *Server) Find() (err error) {
+	version, _ := os.ReadFile(filepath.Join(s.Dir, "data", "PG_VERSION"))
+	s.bin, err = FindBin(strings.TrimSpace(string(version)))
+	return err
+}
+
 // Start returns once the server accepts connections.
 func (s *Server) Start(ctx context.Context) error {
-	version, _ := os.ReadFile(filepath.Join(s.Dir, "data", "PG_VERSION"))
-	var err error
-	s.bin, err = FindBin(strings.TrimSpace(string(version)))
-	if err != nil {
+	if err := s.Find(); err != nil {
 		return err
 	}
 	if err := s.mountHome(); err != nil {
 		return err
 	}
-	if len(version) == 0 {
+	if !s.Exists() {
 		if err := s.initialize(); err != nil {
 			return err
 		}

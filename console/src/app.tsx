@@ -4,6 +4,7 @@ import { Link, Redirect, Route, Switch } from "wouter-preact";
 import { api } from "./api/client";
 import { useData } from "./api/data";
 import { useLiveUpdates } from "./api/live";
+import { answer } from "./api/provider";
 import { identity, key } from "./api/session";
 import { Admin } from "./screens/admin/admin";
 import { Deliveries } from "./screens/admin/deliveries";
@@ -19,7 +20,7 @@ import { Page } from "./ui/page";
 import { Empty, Loaded } from "./ui/states";
 
 export function App(): VNode {
-  return key ? <SignedIn /> : <SignIn />;
+  return key && !answer ? <SignedIn /> : <SignIn />;
 }
 
 function SignedIn(): VNode {

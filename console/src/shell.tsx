@@ -1,8 +1,10 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useErrorBoundary } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
-import { reachable } from "./api/client";
-import { actAs, actingAs, identity, signOut } from "./api/session";
+import { api, reachable } from "./api/client";
+import { leaveForProvider, otherTenants } from "./api/provider";
+import { actAs, actingAs, identity, isRemembered, signOut } from "./api/session";
+import { Action } from "./ui/buttons";
 import { Dialogs } from "./ui/dialog";
 import { tenantName } from "./ui/format";
 import { Failure } from "./ui/states";
@@ -26,6 +28,11 @@ export function Brand(): VNode {
   );
 }
 
+async function leave(): Promise<void> {
+  if (identity.value?.session) await api.endSession().catch(() => {}); // it then ends at its expiry
+  signOut();
+}
+
 function Account(): VNode {
   const own = identity.value;
   return (
@@ -33,15 +40,20 @@ function Account(): VNode {
       {own && (
         <p>
           <strong>{tenantName(own.tenant)}</strong>
-          <span class="muted" title={`The key ${own.name || own.id}`}>
-            Signed in as {own.operator ? "operator" : own.role}
+          <span class="clipped" title={own.owner}>
+            {own.name || own.owner}
           </span>
+          <span class="muted">Signed in as {own.operator ? "operator" : own.role}</span>
         </p>
       )}
+      {own?.session &&
+        otherTenants().map((path) => (
+          <Action key={path} label={`Go to ${tenantName(path)}`} run={() => leaveForProvider(isRemembered(), path)} />
+        ))}
       <button type="button" onClick={toggleTheme}>
         {theme.value === "dark" ? "Light" : "Dark"}
       </button>
-      <button type="button" onClick={() => signOut()}>
+      <button type="button" onClick={leave}>
         Sign out
       </button>
     </div>

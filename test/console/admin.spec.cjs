@@ -4,11 +4,12 @@ test("a tenant is added, limited, used and acted as", async ({ page, person }) =
   await person.signIn("admin");
   await person.complete("Add a tenant", { Path: "acme/ci", Sandboxes: "1" });
   await person.submit("Add a tenant", { Path: "acme/ci" });
-  await expect(person.dialog.getByRole("alert")).toContainText("exists already");
+  await expect(person.dialog.getByRole("alert")).toContainText("There is already a tenant");
   await page.keyboard.press("Escape");
 
   const network = { deny: ["kept.test"] };
   await api("PUT", "/tenants/acme/ci", { limits: { sandboxes: 1 }, network });
+  await page.reload();
   await person.complete("Limits", { vCPUs: "4" }, person.row("acme/ci"));
   expect(await api("GET", "/tenants/acme/ci")).toMatchObject({ limits: { sandboxes: 1, vcpus: 4 }, network });
 

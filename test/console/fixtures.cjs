@@ -1,8 +1,10 @@
 const assert = require("node:assert/strict");
+const { AxeBuilder } = require("@axe-core/playwright");
 const { test: base, expect } = require("@playwright/test");
 
 const { HEARTH_URL: server, HEARTH_API_KEY: operatorKey, CONTROLS: controls } = process.env;
 assert.match(server, /^http:\/\/127\.0\.0\.1:/, "only ever a local node");
+const origins = [server, process.env.OTHER_NODE, process.env.ISSUER];
 
 /** It has no slash, so that it can be a file's name too. */
 const markup = `"'><img class=injected src=x onerror=alert(1)>`;
@@ -21,6 +23,13 @@ async function run(id, shell, more) {
   const { stdout } = await api("POST", `/sandboxes/${id}/commands`, { shell, ...more });
   return stdout.trim();
 }
+
+const looks = [
+  { colorScheme: "light", width: 1280 },
+  { colorScheme: "dark", width: 390 },
+  { colorScheme: "dark", width: 1280 },
+  { colorScheme: "light", width: 390 },
+];
 
 /** What a person does on a page. */
 class Person {
@@ -76,6 +85,25 @@ class Person {
     await this.page.getByLabel("Terminal input").focus();
     await this.page.keyboard.type(`${line}\n`);
   }
+
+  /** Checks that the screen fits both widths and passes axe in both themes. The pictures are for a person to see. */
+  async look(name) {
+    const { page } = this;
+    const size = page.viewportSize();
+    for (const [index, { colorScheme, width }] of looks.entries()) {
+      await page.emulateMedia({ colorScheme });
+      await page.setViewportSize({ width, height: 800 });
+      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
+      await page.screenshot({ path: `${process.env.OUTPUT}/screens/${name}-${colorScheme}-${width}.png` });
+      const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
+      expect.soft(overflow, `${name} at ${width}`).toBeLessThanOrEqual(0);
+      if (index >= 2) continue;
+      const { violations } = await new AxeBuilder({ page }).setLegacyMode().withTags(["wcag2a", "wcag2aa"]).analyze();
+      const found = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html}`);
+      expect.soft(found, `${name}, ${colorScheme}`).toEqual([]);
+    }
+    await page.setViewportSize(size);
+  }
 }
 
 const test = base.extend({
@@ -84,7 +112,7 @@ const test = base.extend({
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
-    page.on("request", (request) => new URL(request.url()).origin === server || faults.push(request.url()));
+    page.on("request", (request) => origins.includes(new URL(request.url()).origin) || faults.push(request.url()));
     await page.exposeFunction("reportFault", (fault) => faults.push(fault));
     await page.addInitScript(() => {
       const check = () => document.querySelector(".injected") && window.reportFault("markup became an element");

@@ -1,12 +1,4 @@
-const { AxeBuilder } = require("@axe-core/playwright");
 const { test, expect, api, create, run } = require("./fixtures.cjs");
-
-const looks = [
-  { colorScheme: "light", width: 1280 },
-  { colorScheme: "dark", width: 390 },
-  { colorScheme: "dark", width: 1280 },
-  { colorScheme: "light", width: 390 },
-];
 
 /** Gives each screen something to show, and returns the screens' paths. */
 async function populate() {
@@ -18,7 +10,7 @@ async function populate() {
   await create({ metadata: { task: "a-long-value-".repeat(12) } });
   await run(id, "mkdir src && echo 'print(sum(range(9999999)))' > main.py && python3 main.py");
   await run(id, "curl -sf https://files.console.test/model.bin");
-  await api("POST", `/sandboxes/${id}/snapshots`, { name: "before-tests" });
+  await api("POST", `/sandboxes/${id}/snapshots`, { name: "before-tests", metadata: { run: "7" } });
   const below = (base, names) => names.split(" ").map((name) => `${base}/${name}`);
   return [
     ...["", "sandboxes", `sandboxes/${id}`, "egress", "templates", "admin"],
@@ -28,34 +20,18 @@ async function populate() {
   ];
 }
 
-// The pictures are for a person to look at.
 test("every screen fits both widths, and passes axe in both themes", async ({ page, person }) => {
-  async function check(name) {
-    for (const [index, { colorScheme, width }] of looks.entries()) {
-      await page.emulateMedia({ colorScheme });
-      await page.setViewportSize({ width, height: 800 });
-      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
-      await page.screenshot({ path: `${process.env.OUTPUT}/screens/${name}-${colorScheme}-${width}.png` });
-      const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
-      expect.soft(overflow, `${name} at ${width}`).toBeLessThanOrEqual(0);
-      if (index >= 2) continue;
-      const { violations } = await new AxeBuilder({ page }).setLegacyMode().withTags(["wcag2a", "wcag2aa"]).analyze();
-      const found = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html}`);
-      expect.soft(found, `${name}, ${colorScheme}`).toEqual([]);
-    }
-  }
-
   const paths = await populate();
   await page.goto("./");
   await expect(page.getByLabel("API key")).toBeVisible();
-  await check("signin");
+  await person.look("signin");
   for (const path of paths) {
     await person.signIn(path);
     await expect(page.getByText("Loading…")).toHaveCount(0);
     await expect(page.getByRole("alert")).toHaveCount(0);
-    await check(path.replace(/[a-z2-7]{20}/, "one").replaceAll("/", "-") || "overview");
+    await person.look(path.replace(/[a-z2-7]{20}/, "one").replaceAll("/", "-") || "overview");
   }
   await person.follow("Sandboxes");
   await person.button("Create a sandbox").click();
-  await check("dialog");
+  await person.look("dialog");
 });

@@ -1,8 +1,10 @@
 const patience = Number(process.env.PATIENCE_MS);
 
 module.exports = {
-  testMatch: "*.spec.cjs",
-  outputDir: `${process.env.OUTPUT}/results`,
+  projects: [
+    { name: "node", testMatch: "*.spec.cjs", testIgnore: "fleet/*", outputDir: `${process.env.OUTPUT}/node` },
+    { name: "fleet", testMatch: "fleet/*.spec.cjs", outputDir: `${process.env.OUTPUT}/fleet` },
+  ],
   workers: 1,
   reporter: "list",
   timeout: 5 * patience,

@@ -45,10 +45,34 @@ test("sandboxes are created, listed live, and acted on together", async ({ page,
   await expect(person.row("sandbox.delete")).toBeVisible();
 });
 
+test("all that match are selected on every page, and an emptied page is left", async ({ page, person }) => {
+  const { id } = await create({ metadata: { batch: "many" } });
+  await api("POST", `/sandboxes/${id}/suspend`);
+  await control("clone?count=109");
+  await person.signIn("sandboxes?metadata=batch=clone");
+  await expect(person.main).toContainText("109 sandboxes");
+  await person.button("Next").click();
+  await person.button("Next").click();
+  await expect(person.row("")).toHaveCount(9);
+  await page.getByLabel("Select all on this page").check();
+  await person.complete("Delete");
+  await expect(person.row("")).toHaveCount(50);
+
+  await page.getByLabel("Select all on this page").check();
+  await expect(page.getByLabel("Selection")).toContainText("50 of 100 selected");
+  await person.look("selection");
+  await person.button("Select all that match").click();
+  await expect(page.getByLabel("Selection")).toContainText("100 of 100 selected");
+  await person.complete("Delete");
+  await expect(person.main).toContainText("No sandbox matches");
+  expect((await api("GET", "/sandboxes")).sandboxes).toMatchObject([{ id }]);
+  await control("remove-clones");
+});
+
 test("10,000 sandboxes are filtered and paged, and a reload keeps the place", async ({ page, person }) => {
   const { id } = await create({ metadata: { batch: "many" } });
   await api("POST", `/sandboxes/${id}/suspend`);
-  await control("clone");
+  await control("clone?count=10000");
   try {
     await person.signIn("");
     await expect(page.getByLabel("Running")).toContainText("10,001 suspended");
@@ -157,7 +181,7 @@ test("a port opens with its assets, and its page cannot reach the console", asyn
   await expect.poll(() => run(id, "curl -s localhost:3000")).toContain("script");
   await page.goto("./sandboxes");
   await page.getByLabel("API key").fill(operatorKey);
-  await page.getByLabel("Keep the key").check();
+  await page.getByLabel("Stay signed in").check();
   await person.button("Sign in").click();
   await person.follow(id);
   await person.submit("Open a port", { Port: "3000" });
@@ -188,7 +212,7 @@ test("a port opens with its assets, and its page cannot reach the console", asyn
   await refused;
 });
 
-test("a refused host is allowed in one step", async ({ person }) => {
+test("a refused host is allowed in one step", async ({ page, person }) => {
   const { id } = await create({ network: { allow: ["kept.console.test"] }, env: { MARKUP: markup } });
   const get = (host) => run(id, `curl -s https://${host}.console.test`);
   expect(await get("wanted")).toContain("no allow rule");
@@ -202,8 +226,44 @@ test("a refused host is allowed in one step", async ({ person }) => {
   await expect(row).toContainText("No allow rule of the sandbox's policy matches");
   await person.button("Allow wanted.console.test", row).click();
   await expect(row).toContainText("now allowed");
+  await page.reload();
+  await expect(row).toContainText("now allowed");
   expect([await get("wanted"), await get("kept")]).toEqual(["from the origin", "from the origin"]);
   expect(await get("other")).toContain("no allow rule");
+
+  await api("PUT", `/sandboxes/${id}/network`, { allow: [] });
+  await page.reload();
+  await expect(person.button("Allow wanted.console.test", row)).toBeVisible();
+  await api("PUT", "/tenants/", { network: { deny: ["wanted.console.test"] } });
+  await page.reload();
+  await expect(row).toContainText("Its tenant refuses it");
+  await api("PUT", "/tenants/", {});
+});
+
+test("a host under a wider deny rule leads to the policy's editor, which overwrites nothing", async ({
+  page,
+  person,
+}) => {
+  const credentials = [{ host: "api.test", headers: { "X-Kept": "yes" } }];
+  const { id } = await create({ network: { deny: ["*.console.test"], credentials } });
+  const get = () => run(id, "curl -s https://wanted.console.test");
+  expect(await get()).toContain("*.console.test");
+  await person.signIn(`sandboxes/${id}/egress`);
+  await person.button("Allow wanted.console.test").first().click();
+  await expect(person.dialog).toContainText(`The policy of ${id}`);
+  await person.look("policy");
+  await person.fill(person.dialog, { Denied: "other.console.test" });
+  await person.button("Save", person.dialog).click();
+  await expect(person.main).toContainText("now allowed");
+  expect(await get()).toBe("from the origin");
+  await expect(person.main).toContainText("Credentials forapi.test");
+
+  await person.button("Edit the policy").click();
+  await api("POST", `/sandboxes/${id}/network/allow`, { host: "other.console.test" });
+  await person.button("Save", person.dialog).click();
+  await expect(person.dialog.getByRole("alert")).toContainText("changed since this dialog was opened");
+  await page.keyboard.press("Escape");
+  expect((await api("GET", `/sandboxes/${id}`)).network.deny).toBeUndefined();
 });
 
 test("a desktop is watched, and then taken over", async ({ page, person }) => {
@@ -231,13 +291,5 @@ test("a desktop is watched, and then taken over", async ({ page, person }) => {
   await expect.poll(() => run(id, "cat typed")).toBe("By Hand!");
   const [x, y] = await pointer();
   expect(Math.hypot(x - 900, y - 500)).toBeLessThan(3);
-  for (const colorScheme of ["light", "dark"]) {
-    for (const width of [1280, 390]) {
-      await page.emulateMedia({ colorScheme });
-      await page.setViewportSize({ width, height: 800 });
-      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
-      expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(width);
-      await page.screenshot({ path: `${process.env.OUTPUT}/screens/desktop-${colorScheme}-${width}.png` });
-    }
-  }
+  await person.look("desktop");
 });

@@ -71,6 +71,35 @@ test("nothing is shortened without a word, and errors use the screen's words", a
   await expect(person.dialog.getByRole("alert")).toContainText("Your own key ends in 24 h");
 });
 
+test("another admin's change is never overwritten, and a secret's name in use is asked about", async ({
+  page,
+  person,
+}) => {
+  await api("PUT", "/tenants/stale", { limits: { sandboxes: 1 } });
+  await person.signIn("admin");
+  await person.button("Limits", person.row("stale")).click();
+  await api("PUT", "/tenants/stale", { limits: { sandboxes: 2 } });
+  await person.fill(person.dialog, { vCPUs: "4" });
+  await person.button("Save", person.dialog).click();
+  await expect(person.dialog.getByRole("alert")).toContainText("changed since this dialog was opened");
+  await person.look("limits");
+  await page.keyboard.press("Escape");
+  await person.complete("Limits", { vCPUs: "4" }, person.row("stale"));
+  await person.complete("Policy", { Denied: "a.test" }, person.row("stale"));
+  const saved = { limits: { sandboxes: 2, vcpus: 4 }, network: { deny: ["a.test"] } };
+  expect(await api("GET", "/tenants/stale")).toMatchObject(saved);
+
+  const { key } = await api("POST", "/keys", { role: "admin", tenant: "stale" });
+  await api("PUT", "/secrets/TAKEN", { value: "first" }, key);
+  const version = async () => (await api("GET", "/secrets", undefined, key)).secrets.at(-1).version;
+  await person.signIn("admin/secrets", key);
+  await person.submit("Add a secret", { Name: "TAKEN", Value: "second" });
+  await expect(person.dialog).toContainText("Replace the secret TAKEN?");
+  expect(await version()).toBe(1);
+  await person.button("Replace", person.dialog).click();
+  await expect.poll(version).toBe(2);
+});
+
 test("a second press after a lost reply makes nothing more", async ({ page, person }) => {
   async function pressTwice(path, opener, fields) {
     const dropReply = async (route) => {
@@ -96,6 +125,11 @@ test("a second press after a lost reply makes nothing more", async ({ page, pers
   const once = (await api("GET", "/webhooks")).webhooks.filter(({ url }) => url.endsWith("/once"));
   expect(once).toHaveLength(1);
   await api("DELETE", `/webhooks/${once[0].id}`);
+
+  await person.signIn("admin/keys");
+  await pressTwice("keys", "Create a key", { Name: "once", "Lifetime in days": "2" });
+  const shown = await api("GET", "/whoami", undefined, await person.dialog.getByLabel("The new key").inputValue());
+  expect((await api("GET", "/keys")).keys.filter(({ name }) => name === "once")).toMatchObject([{ id: shown.id }]);
 });
 
 test("a browser's tabs have one session, and a tab stays the tenant that it acts as", async ({ page, person }) => {

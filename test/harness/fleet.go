@@ -12,10 +12,12 @@ import (
 
 // JoinedFleet is an API node with a bucket, and only hosts that join with one token and have no credentials for it.
 type JoinedFleet struct {
-	API    *Node
-	Bucket *Bucket
-	t      *testing.T
-	token  string
+	API     *Node
+	Bucket  *Bucket
+	t       *testing.T
+	token   string
+	program string
+	flags   []string
 }
 
 type JoinedMember struct {
@@ -26,13 +28,23 @@ type JoinedMember struct {
 // StartJoinedFleet takes the node whose Postgres and program it uses.
 func StartJoinedFleet(t *testing.T, beside *Node) *JoinedFleet {
 	f := &JoinedFleet{t: t, Bucket: StartBucket(t)}
-	f.API = NewNode("api", "api-"+ident.New(), "--database-url="+beside.NewDatabase(t), "--pool-min=0", "--pool-max=0",
-		"--object-store", f.Bucket.URL, "--object-store-region", BucketRegion)
-	f.API.Program = beside.Program
-	f.API.BeforeHosts = true
-	f.API.StartFor(t)
+	f.program = beside.Program
+	f.flags = []string{
+		"--database-url=" + beside.NewDatabase(t), "--pool-min=0", "--pool-max=0",
+		"--object-store", f.Bucket.URL, "--object-store-region", BucketRegion,
+	}
+	f.API = f.AddAPINode()
 	f.token = Must(f.API.CreateJoinToken(ctx, client.JoinTokenRequest{}))(t).Token
 	return f
+}
+
+// AddAPINode starts one on the fleet's database and bucket.
+func (f *JoinedFleet) AddAPINode(flags ...string) *Node {
+	n := NewNode("api", "api-"+ident.New(), slices.Concat(f.flags, flags)...)
+	n.Program = f.program
+	n.BeforeHosts = true
+	n.StartFor(f.t)
+	return n
 }
 
 func (f *JoinedFleet) Join(flags ...string) JoinedMember {

@@ -80,6 +80,10 @@ export function clientFor(key: string, tenant = ""): Client {
   return new API(new Fetcher(key, tenant));
 }
 
+export function callWithoutKey<T>(request: Request): Promise<T> {
+  return new Fetcher("", "").call(request);
+}
+
 /** Names such as a secret's mean something only within one tenant, so a change to one acts as its owner. */
 export function apiAs(tenant: string): Client {
   return clientFor(ownKey ?? "", tenant);

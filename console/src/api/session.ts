@@ -77,8 +77,9 @@ tabs.onmessage = ({ data }: MessageEvent<Session>) => {
 };
 if (loadedID) tabs.postMessage({ id: loadedID, key }); // which asks for the key, or offers it
 
-export function signIn(newKey: string, remember: boolean): void {
+export function signIn(newKey: string, remember: boolean, view = location.href): void {
   begin(newKey, remember);
+  history.replaceState(null, "", view);
   location.reload();
 }
 
@@ -91,6 +92,10 @@ export function signOut(reason = ""): void {
   location.reload();
 }
 
+export function isRemembered(): boolean {
+  return Boolean(read(localStorage)?.key);
+}
+
 export function signOutReason(): string {
   return sessionStorage.getItem(reasonItem) ?? "";
 }
@@ -100,8 +105,8 @@ export function actAs(tenant: string): void {
   location.assign("/console/");
 }
 
-const roles = ["viewer", "user", "admin", "operator"];
-export type Role = "viewer" | "user" | "admin" | "operator";
+const roles = ["viewer", "member", "user", "admin", "operator"];
+export type Role = "viewer" | "member" | "user" | "admin" | "operator";
 
 /** Decides only what is shown. The API checks every request. */
 export function may(least: Role): boolean {

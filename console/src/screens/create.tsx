@@ -41,6 +41,7 @@ export function CreateDialog({ template, image, snapshot }: Source): VNode {
         memory_mib: values.number("memory"),
         timeout_seconds: values.number("minutes", 60),
         on_timeout: values.checked("suspend") ? "suspend" : undefined,
+        entrypoint: values.checked("entrypoint") || undefined,
         metadata: values.pairs("metadata"),
         network: allow && { allow },
       },
@@ -62,6 +63,7 @@ export function CreateDialog({ template, image, snapshot }: Source): VNode {
         <Field label="Lifetime in minutes" name="minutes" {...lifetimeField} type="number" min={1} placeholder="5" />
       </Row>
       <Checkbox label="Suspend it at the end of its lifetime, and do not delete it" name="suspend" />
+      {!snapshot && <Checkbox label="Start the image's own command" name="entrypoint" />}
       <Field
         label="Allowed hosts"
         name="allow"

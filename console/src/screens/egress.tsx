@@ -1,10 +1,11 @@
-import { signal } from "@preact/signals";
 import type { VNode } from "preact";
+import { ConflictError } from "#sdk/errors";
 import type * as types from "#sdk/types";
 import { api } from "../api/client";
 import { useData } from "../api/data";
 import { may } from "../api/session";
 import { Action } from "../ui/buttons";
+import { show } from "../ui/dialog";
 import { Field } from "../ui/fields";
 import { SandboxLink, sentence } from "../ui/format";
 import { Filters, Pager, pageSize, useSearch } from "../ui/listing";
@@ -12,21 +13,25 @@ import { Page } from "../ui/page";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/table";
 import { Time } from "../ui/time";
+import { SandboxPolicyDialog } from "./policy";
 
-/** A refusal stays in the list after its host is allowed, so this page remembers what it has allowed. */
-const allowed = signal<string[]>([]);
+/** Opens the editor if a wider deny rule is in the way, since only a person can say how to narrow that. */
+async function allow(id: string, host: string): Promise<void> {
+  try {
+    await api.allowHost(id, { host });
+  } catch (error) {
+    if (!(error instanceof ConflictError)) throw error;
+    show(<SandboxPolicyDialog sandbox={await api.getSandbox(id)} why={sentence(error.message)} />);
+  }
+}
 
 function Allow({ refusal }: { refusal: types.Refusal }): VNode | null {
-  const { sandbox, ended, allow: host } = refusal;
-  const grant = `${sandbox} ${host}`;
+  const { sandbox, ended, allow: host, now } = refusal;
   if (ended) return <span class="muted">It has ended</span>;
-  if (!host) return null;
-  if (allowed.value.includes(grant)) return <span class="status good">now allowed</span>;
-  async function allow(): Promise<void> {
-    await api.allowHost(sandbox, { host });
-    allowed.value = [...allowed.value, grant];
-  }
-  return <Action label={`Allow ${host}`} run={allow} />;
+  if (now === "allowed") return <span class="status good">now allowed</span>;
+  if (now === "forbidden") return <span class="muted">Its tenant refuses it</span>;
+  if (!host || !may("member")) return null;
+  return <Action label={`Allow ${host}`} run={() => allow(sandbox, host)} />;
 }
 
 /** Lists the refusals of one sandbox, or of all. */
@@ -54,7 +59,7 @@ export function Refusals({ sandbox }: { sandbox?: string }): VNode {
               { title: "Protocol", cell: (each) => each.kind.toUpperCase() },
               { title: "Request", kind: "wide", cell: (each) => <code>{each.target}</code> },
               { title: "Refused by", kind: "wide", cell: (each) => sentence(each.rule) },
-              may("user") && { title: "Actions", kind: "actions", cell: (each) => <Allow refusal={each} /> },
+              { title: "Actions", kind: "actions", cell: (each) => <Allow refusal={each} /> },
             ]}
           />
           <Pager next={next} rows={refusals} />

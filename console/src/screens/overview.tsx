@@ -106,7 +106,7 @@ export function Overview(): VNode {
     <Page
       title="Overview"
       badge={<span class="muted">The last 15 minutes on this API node</span>}
-      actions={may("user") && <Opener label="Create a sandbox" dialog={<CreateDialog />} primary />}
+      actions={may("member") && <Opener label="Create a sandbox" dialog={<CreateDialog />} primary />}
     >
       <Loaded query={query}>
         {(overview) => (

@@ -8,7 +8,7 @@ import { useData } from "../api/data";
 import { may } from "../api/session";
 import { Action, Destructive, Opener } from "../ui/buttons";
 import { Field, Select } from "../ui/fields";
-import { Chips, count, none, pairs, plural, SandboxLink, Status, size, Tenant } from "../ui/format";
+import { Chips, count, endedBy, none, Owner, pairs, plural, SandboxLink, Status, size, Tenant } from "../ui/format";
 import { Filters, Pager, pageSize, useSearch } from "../ui/listing";
 import { Page } from "../ui/page";
 import { Empty, Loaded } from "../ui/states";
@@ -17,7 +17,10 @@ import { Expiry, Time } from "../ui/time";
 import { parseFilter } from "../ui/values";
 import { CreateDialog, useTemplateNames } from "./create";
 
-const states = ["", "running", "paused", "suspended", "lost"];
+const states = ["", "running", "paused", "suspended", "lost", "ended"];
+const largestPage = 1000;
+/** The API counts no further. */
+const mostCounted = 100_000;
 /** This leaves the browser connections for its streams and its polling. */
 const changesAtOnce = 3;
 
@@ -42,11 +45,38 @@ async function deleteIfThere(id: string): Promise<void> {
   }
 }
 
-function BulkActions({ ids }: { ids: string[] }): VNode {
+type Filter = Pick<
+  NonNullable<Parameters<typeof api.listSandboxes>[0]>,
+  "state" | "template" | "owner" | "id" | "metadata"
+>;
+
+async function allMatching(filter: Filter): Promise<string[]> {
+  const ids: string[] = [];
+  let cursor: string | undefined;
+  do {
+    const page = await api.listSandboxes({ ...filter, cursor, limit: largestPage });
+    ids.push(...page.sandboxes.map((each) => each.id));
+    cursor = page.next;
+  } while (cursor);
+  return ids;
+}
+
+function BulkActions({
+  ids,
+  total,
+  selectAll,
+}: {
+  ids: string[];
+  total: number;
+  selectAll: () => Promise<void>;
+}): VNode {
   const chosen = plural(ids.length, "sandbox", "sandboxes");
   return (
     <section class="selection" aria-label="Selection">
-      <strong>{count(ids.length)} selected</strong>
+      <strong>
+        {count(ids.length)} of {count(Math.max(total, ids.length))} selected
+      </strong>
+      {ids.length < total && <Action label="Select all that match" run={selectAll} />}
       <Action label="Suspend" run={() => forEach(ids, (id) => api.suspendSandbox(id))} done={`Suspended ${chosen}.`} />
       <Action label="Resume" run={() => forEach(ids, (id) => api.resumeSandbox(id))} done={`Resumed ${chosen}.`} />
       <Destructive
@@ -61,24 +91,45 @@ function BulkActions({ ids }: { ids: string[] }): VNode {
   );
 }
 
-const columns: Column<types.Sandbox>[] = [
-  { title: "Sandbox", cell: (each) => <SandboxLink id={each.id} /> },
-  { title: "State", cell: (each) => <Status value={each.state} /> },
-  { title: "Template", cell: (each) => <span class="clipped">{each.image || each.template || none}</span> },
-  { title: "Tenant", cell: (each) => <Tenant path={each.tenant} /> },
-  { title: "Size", cell: size },
-  { title: "Created", cell: (each) => <Time value={each.created_at} /> },
-  { title: "Expires", cell: (each) => <Expiry sandbox={each} /> },
-  { title: "Metadata", kind: "wide", cell: (each) => <Chips values={pairs(each.metadata)} /> },
-];
+function columns(ended: boolean): (Column<types.Sandbox> | false)[] {
+  return [
+    { title: "Sandbox", cell: (each) => <SandboxLink id={each.id} /> },
+    { title: "State", cell: (each) => <Status value={each.state} /> },
+    {
+      title: "Template",
+      cell: (each) => (
+        <span class="clipped" title={size(each)}>
+          {each.image || each.template || none}
+        </span>
+      ),
+    },
+    { title: "Tenant", cell: (each) => <Tenant path={each.tenant} /> },
+    { title: "Owner", cell: (each) => <Owner name={each.owner} /> },
+    !ended && { title: "Created", cell: (each) => <Time value={each.created_at} /> },
+    !ended && { title: "Expires", cell: (each) => <Expiry sandbox={each} /> },
+    ended && { title: "Ended", cell: (each) => <Time value={each.ended_at} /> },
+    ended && { title: "Ended by", cell: (each) => <Owner name={endedBy(each)} /> },
+    { title: "Metadata", kind: "wide", cell: (each) => <Chips values={pairs(each.metadata)} /> },
+  ];
+}
 
-function SandboxTable({ sandboxes }: { sandboxes: types.Sandbox[] }): VNode {
+function SandboxTable({ list, filter }: { list: types.SandboxList; filter: Filter }): VNode {
+  const { sandboxes } = list;
+  const total = list.total ?? sandboxes.length;
+  const ended = filter.state === "ended";
   const search = useSearchText();
   const [marked, setMarked] = useState<string[]>([]);
-  useEffect(() => setMarked([]), [search]);
+  // Those that matched when all were selected. One that is created later is not among them.
+  const [all, setAll] = useState<string[] | undefined>(undefined);
+  function mark(ids: string[]): void {
+    setMarked(ids);
+    setAll(undefined);
+  }
+  useEffect(() => mark([]), [search]);
   const listed = sandboxes.map((each) => each.id);
-  // An action touches only what is on the screen.
-  const selected = listed.filter((id) => marked.includes(id));
+  const onPage = listed.filter((id) => (all ?? marked).includes(id));
+  // An action touches only what is on the screen, unless the person has asked for all.
+  const selected = all && onPage.length > 0 ? all : onPage;
 
   const select: Column<types.Sandbox> = {
     title: "Select",
@@ -87,18 +138,16 @@ function SandboxTable({ sandboxes }: { sandboxes: types.Sandbox[] }): VNode {
       <input
         type="checkbox"
         aria-label="Select all on this page"
-        checked={selected.length === listed.length}
-        onChange={(event) => setMarked(event.currentTarget.checked ? listed : [])}
+        checked={onPage.length === listed.length}
+        onChange={(event) => mark(event.currentTarget.checked ? listed : [])}
       />
     ),
     cell: ({ id }) => (
       <input
         type="checkbox"
         aria-label={`Select ${id}`}
-        checked={selected.includes(id)}
-        onChange={(event) =>
-          setMarked(event.currentTarget.checked ? [...selected, id] : selected.filter((each) => each !== id))
-        }
+        checked={onPage.includes(id)}
+        onChange={(event) => mark(event.currentTarget.checked ? [...onPage, id] : onPage.filter((each) => each !== id))}
       />
     ),
   };
@@ -111,34 +160,49 @@ function SandboxTable({ sandboxes }: { sandboxes: types.Sandbox[] }): VNode {
   );
   return (
     <>
-      <Table rows={sandboxes} rowKey={(each) => each.id} columns={[may("user") && select, ...columns]} empty={empty} />
-      {selected.length > 0 && <BulkActions ids={selected} />}
+      {total > 0 && (
+        <p class="muted">
+          {plural(total, "sandbox", "sandboxes")}
+          {total >= mostCounted && " or more"}
+        </p>
+      )}
+      <Table
+        rows={sandboxes}
+        rowKey={(each) => each.id}
+        columns={[may("member") && !ended && select, ...columns(ended)]}
+        empty={empty}
+      />
+      {selected.length > 0 && (
+        <BulkActions ids={selected} total={total} selectAll={() => allMatching(filter).then(setAll)} />
+      )}
     </>
   );
 }
 
 export function Sandboxes(): VNode {
-  const { state, template, metadata, cursor } = useSearch();
+  const { state, template, owner, id, metadata, cursor } = useSearch();
   const templates = useTemplateNames();
-  const query = useData(["sandboxes", { state, template, metadata, cursor }], async (signal) => {
-    const wanted = parseFilter(metadata);
-    return api.listSandboxes({ state, template, metadata: wanted, cursor, limit: pageSize, signal });
+  const query = useData(["sandboxes", { state, template, owner, id, metadata, cursor }], async (signal) => {
+    const filter = { state, template, owner, id, metadata: parseFilter(metadata) };
+    return { filter, list: await api.listSandboxes({ ...filter, cursor, limit: pageSize, total: true, signal }) };
   });
   return (
     <Page
       title="Sandboxes"
-      actions={may("user") && <Opener label="Create a sandbox" dialog={<CreateDialog />} primary />}
+      actions={may("member") && <Opener label="Create a sandbox" dialog={<CreateDialog />} primary />}
     >
       <Filters>
         <Select label="State" name="state" options={states} initial={state} />
         <Field label="Template" name="template" initial={template} suggestions={templates} />
+        <Field label="Owner" name="owner" initial={owner} suggestions={["me"]} />
+        <Field label="Id" name="id" initial={id} />
         <Field label="Metadata" name="metadata" initial={metadata} placeholder="key=value, other=value" />
       </Filters>
       <Loaded query={query}>
-        {({ sandboxes, next }) => (
+        {({ list, filter }) => (
           <>
-            <SandboxTable sandboxes={sandboxes} />
-            <Pager next={next} rows={sandboxes} />
+            <SandboxTable list={list} filter={filter} />
+            <Pager next={list.next} rows={list.sandboxes} />
           </>
         )}
       </Loaded>

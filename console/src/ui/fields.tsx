@@ -43,7 +43,10 @@ export function inOwnWords(message: string, form: HTMLFormElement): string {
     const scaled = rest.replace(/\b\d+(\.\d+)?\b/g, (number) => count(Number(number) / Number(input.dataset.scale), 2));
     return `${message.slice(0, found.index)}"${input.labels?.[0].textContent}"${scaled}`;
   }
-  return message;
+  return message.replace(
+    "since it was read; read it again",
+    "since this dialog was opened. Close it, and open it again",
+  );
 }
 
 export function Field({ label, hint, initial, suggestions, api, scale = 1, ...input }: FieldProps): VNode {

@@ -41,6 +41,21 @@ export function sentence(message: string): string {
   return message.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
 }
 
+const endings: Record<string, string> = {
+  timeout: "its timeout",
+  unused: "its retention",
+  oom: "a lack of memory",
+  crashed: "a crash",
+  host_died: "its host's death",
+  shutdown: "hearth down",
+};
+
+/** Says who has ended a sandbox or, if that was Hearth itself, what. */
+export function endedBy({ ended_by = "", reason = "" }: { ended_by?: string; reason?: string }): string {
+  if (ended_by && ended_by !== "system") return ended_by;
+  return endings[reason] ?? (reason.replaceAll("_", " ") || "Hearth");
+}
+
 const tones: Record<string, string[]> = {
   good: ["running", "ready", "delivered", "ok", "allowed", "open"],
   busy: ["paused", "building", "waiting", "pending", "draining", "closed"],
@@ -56,6 +71,14 @@ export function Tenant({ path }: { path?: string }): VNode {
   return (
     <span class="clipped" title={path}>
       {tenantName(path ?? "")}
+    </span>
+  );
+}
+
+export function Owner({ name }: { name?: string }): VNode {
+  return (
+    <span class="clipped" title={name}>
+      {name || none}
     </span>
   );
 }

@@ -56,7 +56,7 @@ export function expiresSoon(sandbox: types.Sandbox): boolean {
 }
 
 export function Expiry({ sandbox }: { sandbox: types.Sandbox }): VNode {
-  if (!expires(sandbox)) return <span>{none}</span>;
+  if (!expires(sandbox)) return <Time value={sandbox.kept_until} />;
   return (
     <span class={expiresSoon(sandbox) ? "status busy" : undefined}>
       {msUntil(sandbox.expires_at) < 5000 ? "now" : <Time value={sandbox.expires_at} />}

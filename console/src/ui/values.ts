@@ -1,3 +1,5 @@
+export const daySeconds = 86_400;
+
 /** Reads `key=value` entries. */
 export function parsePairs(entries: string[]): Record<string, string> {
   const pairs = new Map<string, string>();
@@ -41,6 +43,12 @@ export class Values {
 
   number(name: string, factor = 1): number | undefined {
     return this.text(name) ? Number(this.text(name)) * factor : undefined;
+  }
+
+  /** Reads a number of days, which may have a fraction. */
+  days(name: string): number | undefined {
+    const seconds = this.number(name, daySeconds);
+    return seconds && Math.ceil(seconds);
   }
 
   checked(name: string): boolean {

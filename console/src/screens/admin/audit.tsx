@@ -46,7 +46,7 @@ export function Audit(): VNode {
       <Filters>
         <Field label="Action" name="action" initial={action} placeholder="key, delete or sandbox.create" />
         <Field label="Target" name="target" initial={target} />
-        <Field label="Actor" name="actor" initial={actor} placeholder="a key's id" />
+        <Field label="Actor" name="actor" initial={actor} placeholder="a person, or a key's id" />
         <Field label="Tenant" name="tenant" initial={tenant} />
         <Select label="Outcome" name="outcome" options={["", "ok", "denied"]} initial={outcome} />
         <PeriodFields />

@@ -1,7 +1,6 @@
 import type { VNode } from "preact";
-import { NotFoundError } from "#sdk/errors";
 import type * as types from "#sdk/types";
-import { api } from "../../api/client";
+import { api, apiAs } from "../../api/client";
 import { useData } from "../../api/data";
 import { actAs, identity, may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
@@ -12,7 +11,8 @@ import { Pager, pageSize, useSearch } from "../../ui/listing";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { type Column, Table } from "../../ui/table";
-import type { Values } from "../../ui/values";
+import { daySeconds, type Values } from "../../ui/values";
+import { TenantPolicyDialog } from "../policy";
 
 const limitLabels: Record<keyof types.Limits, string> = {
   sandboxes: "Sandboxes",
@@ -24,28 +24,16 @@ const limitLabels: Record<keyof types.Limits, string> = {
 };
 const limitNames = Object.keys(limitLabels) as (keyof types.Limits)[];
 
-/** The route creates or replaces, and a person who adds a tenant does not mean to replace one. */
-async function refuseIfExists(path: string): Promise<void> {
-  try {
-    await api.getTenant(path);
-  } catch (error) {
-    if (error instanceof NotFoundError) return;
-    throw error;
-  }
-  throw new Error(`the tenant ${path} exists already; edit it in the list`);
-}
-
 function TenantDialog({ tenant }: { tenant?: types.Tenant }): VNode {
   const own = identity.value?.tenant;
   async function save(values: Values): Promise<void> {
     const path = tenant?.path ?? values.text("path");
-    if (!tenant) await refuseIfExists(path);
-    // The route replaces the network policy too, so the newest one is sent back as it is.
-    const current = tenant && (await api.getTenant(path));
     await api.putTenant(path, {
       limits: Object.fromEntries(limitNames.map((name) => [name, values.number(name)])),
-      network: current?.network,
+      network: tenant?.network,
       hide_commands: values.checked("hide"),
+      package_cache: values.checked("cache"),
+      if_version: tenant?.version ?? 0,
     });
   }
   return (
@@ -67,6 +55,42 @@ function TenantDialog({ tenant }: { tenant?: types.Tenant }): VNode {
         ))}
       </Row>
       <Checkbox label="Keep command lines out of history" name="hide" initial={tenant?.hide_commands} />
+      <Checkbox label="Keep downloaded packages on each host" name="cache" initial={tenant?.package_cache} />
+    </Dialog>
+  );
+}
+
+const retentionLabels: Record<keyof types.Retention, string> = {
+  snapshot_seconds: "Days to keep snapshots",
+  suspended_seconds: "Days to keep suspended sandboxes",
+};
+const retentionNames = Object.keys(retentionLabels) as (keyof types.Retention)[];
+
+function RetentionDialog({ tenant }: { tenant: types.Tenant }): VNode {
+  const days = (name: keyof types.Retention): number | undefined =>
+    (tenant.retention?.[name] ?? 0) / daySeconds || undefined;
+  function save(values: Values): Promise<unknown> {
+    // An untouched field is not sent, so that it cannot undo another's change.
+    const edited = retentionNames.filter((name) => values.number(name) !== days(name));
+    return apiAs(tenant.path).setRetention(Object.fromEntries(edited.map((name) => [name, values.days(name) ?? 0])));
+  }
+  return (
+    <Dialog title={`Retention of ${tenantName(tenant.path)}`} action="Save" submit={save}>
+      {retentionNames.map((name) => (
+        <Field
+          key={name}
+          label={retentionLabels[name]}
+          name={name}
+          api={name}
+          scale={daySeconds}
+          type="number"
+          min={0}
+          step="any"
+          initial={days(name)}
+          placeholder="for ever"
+        />
+      ))}
+      <p class="muted">This holds for what is stored from now on, here and in the tenants below.</p>
     </Dialog>
   );
 }
@@ -84,11 +108,13 @@ function limitColumn(title: string, name: keyof types.Use, format: (n: number) =
   return { title, kind: "number", cell };
 }
 
-function otherLimits({ limits }: types.Tenant): string {
+function otherLimits({ limits, retention }: types.Tenant): string {
   const { creates_per_second: rate, lifetime_seconds: life } = limits;
   const texts = [
     typeof rate === "number" && `${count(rate, 3)} creates a second`,
     life && `a lifetime of ${duration(1000 * life)}`,
+    retention?.snapshot_seconds && `snapshots for ${duration(1000 * retention.snapshot_seconds)}`,
+    retention?.suspended_seconds && `suspended for ${duration(1000 * retention.suspended_seconds)}`,
   ];
   return texts.filter(Boolean).join(", ") || none;
 }
@@ -113,6 +139,8 @@ function TenantActions({ tenant }: { tenant: types.Tenant }): VNode {
         </button>
       )}
       {may(below ? "admin" : "operator") && <Opener label="Limits" dialog={<TenantDialog tenant={tenant} />} />}
+      {may(below ? "admin" : "operator") && <Opener label="Policy" dialog={<TenantPolicyDialog tenant={tenant} />} />}
+      {may("admin") && <Opener label="Retention" dialog={<RetentionDialog tenant={tenant} />} />}
       {below && may("admin") && (
         <Destructive label="Delete" question={`Delete the tenant ${path}?`} run={() => api.deleteTenant(path)}>
           Its keys and secrets are deleted with it. It must hold nothing else.

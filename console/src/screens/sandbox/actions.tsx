@@ -11,6 +11,7 @@ import { Time } from "../../ui/time";
 import { notify } from "../../ui/toast";
 import type { Values } from "../../ui/values";
 import { lifetimeField } from "../create";
+import { SnapshotFields } from "../templates/snapshots";
 
 function PortDialog({ id }: { id: string }): VNode {
   async function open(values: Values): Promise<void> {
@@ -49,12 +50,18 @@ function SnapshotDialog({ id }: { id: string }): VNode {
   const take = (values: Values): Promise<unknown> =>
     api.createSnapshot(
       id,
-      { name: values.optional("name"), memory: values.checked("memory") },
+      {
+        name: values.optional("name"),
+        memory: values.checked("memory"),
+        metadata: values.pairs("metadata"),
+        expires_seconds: values.days("days"),
+      },
       { idempotency_key: values.idempotency_key },
     );
   return (
     <Dialog title={`Take a snapshot of ${id}`} action="Take it" submit={take} done="The snapshot is stored.">
       <Field label="Name" name="name" hint="Optional. New sandboxes can use the name as a template." />
+      <SnapshotFields />
       <Checkbox label="Keep the memory and the running processes" name="memory" initial />
     </Dialog>
   );

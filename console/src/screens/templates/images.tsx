@@ -17,9 +17,11 @@ function ImageActions({ image }: { image: string }): VNode {
     <>
       <Opener label="Start" dialog={<CreateDialog image={image} />} />
       {may("operator") && <Opener label="Pool" dialog={<PoolDialog pool={{ image }} />} />}
-      <Destructive label="Delete" question={`Delete ${image}?`} run={() => api.deleteImage({ image })}>
-        Its pools end, and the next create pulls it again.
-      </Destructive>
+      {may("user") && (
+        <Destructive label="Delete" question={`Delete ${image}?`} run={() => api.deleteImage({ image })}>
+          Its pools end, and the next create pulls it again.
+        </Destructive>
+      )}
     </>
   );
 }
@@ -50,7 +52,11 @@ export function Images(): VNode {
               { title: "Stored", kind: "number", cell: (each) => bytes(each.stored_bytes) },
               { title: "Checked", cell: (each) => <Time value={each.checked_at} /> },
               { title: "Lookup", kind: "wide", cell: (each) => <Lookup failure={each.lookup_failure} /> },
-              may("user") && { title: "Actions", kind: "actions", cell: (each) => <ImageActions image={each.image} /> },
+              may("member") && {
+                title: "Actions",
+                kind: "actions",
+                cell: (each) => <ImageActions image={each.image} />,
+              },
             ]}
           />
           <Pager next={next} rows={images} />

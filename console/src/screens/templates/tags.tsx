@@ -87,7 +87,7 @@ export function Tags(): VNode {
               { title: "Size", cell: size },
               { title: "Build", cell: (each) => <Origin template={each} /> },
               { title: "Moved", cell: (each) => <Time value={each.updated_at} /> },
-              may("user") && { title: "Actions", kind: "actions", cell: (each) => <TagActions template={each} /> },
+              may("member") && { title: "Actions", kind: "actions", cell: (each) => <TagActions template={each} /> },
             ]}
           />
         )}

@@ -6,7 +6,7 @@ import { may } from "../../api/session";
 import { Destructive, Opener } from "../../ui/buttons";
 import { Dialog } from "../../ui/dialog";
 import { Field } from "../../ui/fields";
-import { bytes, mebibyte, Tenant } from "../../ui/format";
+import { bytes, mebibyte, Owner, Tenant } from "../../ui/format";
 import { Toolbar } from "../../ui/page";
 import { Empty, Loaded } from "../../ui/states";
 import { Table } from "../../ui/table";
@@ -41,7 +41,7 @@ export function Volumes(): VNode {
   return (
     <>
       <Toolbar about="A volume is a folder that outlives the sandboxes that mount it.">
-        {may("user") && <Opener label="Create a volume" dialog={<VolumeDialog />} />}
+        {may("member") && <Opener label="Create a volume" dialog={<VolumeDialog />} />}
       </Toolbar>
       <Loaded query={query}>
         {({ volumes }) => (
@@ -52,9 +52,14 @@ export function Volumes(): VNode {
             columns={[
               { title: "Volume", kind: "wide", cell: (volume) => <strong>{volume.name}</strong> },
               { title: "Tenant", cell: (volume) => <Tenant path={volume.tenant} /> },
+              { title: "Owner", cell: (volume) => <Owner name={volume.owner} /> },
               { title: "Size", kind: "number", cell: (volume) => bytes(volume.size_mib * mebibyte) },
               { title: "Created", cell: (volume) => <Time value={volume.created_at} /> },
-              may("user") && { title: "Actions", kind: "actions", cell: (volume) => <DeleteVolume volume={volume} /> },
+              may("member") && {
+                title: "Actions",
+                kind: "actions",
+                cell: (volume) => <DeleteVolume volume={volume} />,
+              },
             ]}
           />
         )}

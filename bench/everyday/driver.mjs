@@ -2,9 +2,9 @@
 import { closeSync, createReadStream, openSync, writeFileSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { createInterface } from "node:readline";
-import { Sandbox } from "hearth-sandbox";
+import { Project, Sandbox } from "hearth-sandbox";
 
-/** @typedef {{feature: string, sandbox: string, local: string, remote: string, snapshot: string}} Job */
+/** @typedef {Record<"feature" | "sandbox" | "local" | "remote" | "snapshot" | "name", string>} Job */
 
 const echo = ["/bin/echo", "hello"];
 
@@ -39,6 +39,20 @@ const features = {
   browser: (sandbox) => sandbox.browser(),
   screenshot: (sandbox) => sandbox.screenshot(),
   click: (sandbox) => sandbox.act({ type: "click", x: 600, y: 400 }),
+  async compose(_, job) {
+    const project = await Project.create(job.local);
+    await project.services.main.run(["curl", "-fsS", "web:8000"], { check: true });
+    await project.delete();
+  },
+  async credentials({ client, id }, job) {
+    await client.putSecret(job.name, { value: "token", hosts: ["git.test"] });
+    const basic = { username: "git", password: `\${secret:${job.name}}` };
+    await client.setNetwork(id, { credentials: [{ host: "git.test", basic }] });
+  },
+  async entrypoint(_, job) {
+    const sandbox = await Sandbox.create({ template: job.name, entrypoint: true });
+    await sandbox.delete();
+  },
 };
 
 /** @type {Record<string, Sandbox>} */

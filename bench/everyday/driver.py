@@ -59,6 +59,23 @@ async def suspend_resume(sandbox: Any, job: Job) -> None:
     await done(sandbox.resume())
 
 
+async def compose(_: Any, job: Job) -> None:
+    project = await done((SDK.AsyncProject if MODE == "async" else SDK.Project).create(job["local"]))
+    await done(project.services["main"].run(["curl", "-fsS", "web:8000"], check=True))
+    await done(project.delete())
+
+
+async def credentials(sandbox: Any, job: Job) -> None:
+    await done(sandbox.client.put_secret(job["name"], value="token", hosts=["git.test"]))
+    basic = {"username": "git", "password": "${secret:" + job["name"] + "}"}
+    await done(sandbox.client.set_network(sandbox.id, credentials=[{"host": "git.test", "basic": basic}]))
+
+
+async def entrypoint(_: Any, job: Job) -> None:
+    sandbox = await done(SANDBOX.create(template=job["name"], entrypoint=True))
+    await done(sandbox.delete())
+
+
 HEARTH: dict[str, Feature] = {
     "run": run,
     "exec": lambda sandbox, job: done(sandbox.run(ECHO, check=True)),
@@ -77,6 +94,9 @@ HEARTH: dict[str, Feature] = {
     "browser": lambda sandbox, job: done(sandbox.browser()),
     "screenshot": lambda sandbox, job: done(sandbox.screenshot()),
     "click": lambda sandbox, job: done(sandbox.act({"type": "click", "x": 600, "y": 400})),
+    "compose": compose,
+    "credentials": credentials,
+    "entrypoint": entrypoint,
 }
 
 

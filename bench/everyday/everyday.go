@@ -58,11 +58,12 @@ type run struct {
 	c    *client.Client
 	only *regexp.Regexp
 	// dir holds the inputs, and what is downloaded.
-	dir       string
-	sandbox   *client.Sandbox
-	desktopID string
-	ways      []*way
-	report    Report
+	dir         string
+	sandbox     *client.Sandbox
+	desktopID   string
+	hasTemplate bool
+	ways        []*way
+	report      Report
 	// jobs counts them, since each has paths of its own.
 	jobs int
 	// undo has what must be stopped or deleted at the end.

@@ -28,6 +28,8 @@ type feature struct {
 	// saves marks a feature that gets a sandbox of its own, with the folder in it, and a snapshot of that.
 	saves     bool
 	onDesktop bool
+	// before and after, if set, surround each sample, and are not timed.
+	before, after func(*run, *job) error
 }
 
 var features = []feature{
@@ -51,6 +53,9 @@ var features = []feature{
 	{name: "browser", onDesktop: true},
 	{name: "screenshot", onDesktop: true},
 	{name: "click", onDesktop: true},
+	{name: "compose", before: (*run).writeSettings},
+	{name: "credentials", before: (*run).writeSettings, after: (*run).removeCredentials},
+	{name: "entrypoint", before: (*run).buildWithCommand},
 }
 
 // job is one sample. The drivers read it as JSON.
@@ -61,6 +66,8 @@ type job struct {
 	Local    string `json:"local"`
 	Remote   string `json:"remote"`
 	Snapshot string `json:"snapshot"`
+	// Name is that of the run's own secret and template.
+	Name string `json:"name"`
 
 	// scratch is a path beside Remote that does not exist.
 	scratch string
@@ -75,10 +82,13 @@ func (r *run) prepare(f feature, in *input, w *way) (j *job, err error) {
 	if f.isFolder {
 		j.input = in.folder
 	}
+	j.Name = "everyday" + r.sandbox.ID
 	j.Local = fmt.Sprint(r.dir, "/local", r.jobs)
 	j.scratch = fmt.Sprint(w.place.dir, "/remote", r.jobs)
 	j.Remote = j.scratch
 	switch {
+	case f.before != nil:
+		err = f.before(r, j)
 	case f.onDesktop:
 		j.Sandbox, err = r.desktop()
 	case f.saves:
@@ -130,6 +140,8 @@ const savedKey = "everyday"
 
 func (r *run) cleanUp(f feature, j *job) error {
 	switch {
+	case f.after != nil:
+		return f.after(r, j)
 	case f.saves:
 		return r.deleteSaved(j.Sandbox)
 	case f.direction == outwards:

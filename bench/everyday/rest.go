@@ -55,6 +55,9 @@ func (r *run) byREST(at *place) *way {
 		"click": func(j *job) error {
 			return c.UseScreen(ctx, j.Sandbox, client.ScreenAction{Type: "click", X: new(600), Y: new(400)})
 		},
+		"compose":     r.composeByREST,
+		"credentials": r.credentialsByREST,
+		"entrypoint":  r.entrypointByREST,
 	}
 	return &way{name: "rest", place: at, features: slices.Collect(maps.Keys(calls)), do: func(j *job) error {
 		return calls[j.Feature](j)

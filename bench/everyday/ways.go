@@ -59,6 +59,7 @@ var hostScripts = scripts{
 	"upload_dir":   `mkdir "$REMOTE"; tar -C "$LOCAL" -c . | tar -C "$REMOTE" -x`,
 	"download_dir": `mkdir "$LOCAL"; tar -C "$REMOTE" -c . | tar -C "$LOCAL" -x`,
 	"list":         `find "$REMOTE" -ls`,
+	"compose":      serveOnHost,
 }
 
 var cliScripts = scripts{
@@ -78,6 +79,9 @@ var cliScripts = scripts{
 	"browser":        `"$HEARTH" browser "$ID"`,
 	"screenshot":     `"$HEARTH" screen save "$ID" -`,
 	"click":          `"$HEARTH" screen click "$ID" 600 400`,
+	"compose":        composeByCLI,
+	"credentials":    credentialsByCLI,
+	"entrypoint":     `"$HEARTH" rm "$("$HEARTH" create --template "$NAME" --entrypoint)"`,
 }
 
 var sshScripts = scripts{
@@ -145,7 +149,9 @@ func (r *run) runScript(script string, variables ...string) error {
 // byScripts takes variables that override the job's.
 func (r *run) byScripts(name string, at *place, lines scripts, variables ...string) *way {
 	return &way{name: name, place: at, features: slices.Collect(maps.Keys(lines)), do: func(j *job) error {
-		own := []string{"ID=" + j.Sandbox, "LOCAL=" + j.Local, "REMOTE=" + j.Remote, "SNAPSHOT=" + j.Snapshot}
+		own := []string{
+			"ID=" + j.Sandbox, "LOCAL=" + j.Local, "REMOTE=" + j.Remote, "SNAPSHOT=" + j.Snapshot, "NAME=" + j.Name,
+		}
 		return r.runScript(lines[j.Feature], append(own, variables...)...)
 	}}
 }

@@ -112,7 +112,8 @@ func TestBenchReportsEveryRow(t *testing.T) {
 func TestBenchTimesEverydayWork(t *testing.T) {
 	var report struct{ Everyday everyday.Report }
 	out := Shared.RunCLI(t, "bench", "--json", "--suites=everyday", "--samples=1", "--scale=0.005",
-		"--only", "^(run|exec|upload|download|std|port|list|untar|grep).*/small/|^(changes/small|upload_dir/large)/cli")
+		"--only", "^(run|exec|upload|download|std|port|list|untar|grep).*/small/|^(changes/small|upload_dir/large)/cli"+
+			"|^(credentials|entrypoint)/small/cli")
 	require.NoError(t, json.Unmarshal([]byte(out), &report))
 	rows := report.Everyday.Rows
 	assert.Greater(t, len(rows), 30)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
 	"github.com/hearth-sandbox/hearth/internal/node/pgtest"
 	"github.com/hearth-sandbox/hearth/store"
@@ -26,10 +27,11 @@ func BenchmarkQueriesWithALongPast(b *testing.B) {
 				timeout, expires_at, released_at, deleted_at)
 			SELECT 's' || n, 't' || n % 50 || '/' || n % 1000, CASE WHEN n % 51 = 0 THEN 'running' ELSE 'deleted' END,
 				'h', '', 'gvisor', 'warm', 'base', 'base',
-				1, 512, 64, '{}', jsonb_build_object('n', n::text), 'delete', '{}', '',
+				1, 512, 64, '{}', jsonb_build_object('n', n::text), 'delete',
+				jsonb_build_object('owner', 'o' || n % 53), '',
 				'1 h', now(), CASE WHEN n % 51 > 0 THEN now() END, CASE WHEN n % 51 > 0 THEN now() END
 			FROM generate_series(1, 102000) n;
-		INSERT INTO runs SELECT tenant, 1, 512, now() - interval '1 h', now() FROM sandboxes;
+		INSERT INTO runs SELECT tenant, 1, 512, now() - interval '1 h', now(), id FROM sandboxes;
 		ANALYZE`)
 	longAgo := time.Now().Add(-240 * time.Hour)
 	audit := func(f store.AuditFilter) func() error {
@@ -39,6 +41,12 @@ func BenchmarkQueriesWithALongPast(b *testing.B) {
 	list := func(f store.SandboxFilter) func() error {
 		f.Limit = 101
 		return func() error { _, err := st.Sandboxes(b.Context(), f); return err }
+	}
+	ended := []lifecycle.State{lifecycle.Lost, lifecycle.Deleted}
+	usage := func(f store.UsageFilter) func() error {
+		f.To = time.Now()
+		f.Limit = 200_000
+		return func() error { _, err := st.Usage(b.Context(), f); return err }
 	}
 	for name, query := range map[string]func() error{
 		"audit/all":              audit(store.AuditFilter{}),
@@ -56,6 +64,13 @@ func BenchmarkQueriesWithALongPast(b *testing.B) {
 		"list/all":               list(store.SandboxFilter{}),
 		"list/leaf":              list(store.SandboxFilter{Scope: model.Scope{Tenant: "t7/507"}}),
 		"list/metadata":          list(store.SandboxFilter{Metadata: map[string]string{"n": "51"}}),
+		"ended/all":              list(store.SandboxFilter{States: ended}),
+		"ended/leaf":             list(store.SandboxFilter{States: ended, Scope: model.Scope{Tenant: "t7/507"}}),
+		"ended/owner":            list(store.SandboxFilter{States: ended, Scope: model.Scope{Owner: "o7"}}),
+		"ended/metadata":         list(store.SandboxFilter{States: ended, Metadata: map[string]string{"n": "5"}}),
+		"usage/all":              usage(store.UsageFilter{}),
+		"usage/owner":            usage(store.UsageFilter{ByOwner: true}),
+		"usage/metadata":         usage(store.UsageFilter{ByMetadata: "n"}),
 	} {
 		b.Run(name, func(b *testing.B) {
 			var worst time.Duration

@@ -144,7 +144,7 @@ func (d dialect) deleteTags(r *request, in tagsRequest) (any, error) {
 // deleteTemplate is also how the SDKs delete a snapshot.
 func (d dialect) deleteTemplate(r *request) error {
 	err := d.service.DeleteSnapshot(r.Ctx, r.Caller, r.Param("template"))
-	if !fault.Is(err, apitype.CodeNotFound) {
+	if !fault.Is(err, apitype.CodeNotFound) || r.Caller.Role == service.Member {
 		return err
 	}
 	return d.service.DeleteTemplate(r.Ctx, r.Caller, r.Param("template"))

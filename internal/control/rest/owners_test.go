@@ -52,6 +52,7 @@ func TestAMemberReachesOnlyItsOwn(t *testing.T) {
 	assert.Empty(t, listed(t, n, client.ListOptions{Owner: "me"}))
 	ct.Refused(t, "forbidden", ct.Err(first.List(ctx, client.ListOptions{Owner: "second"})))
 	ct.Refused(t, "sandbox_not_found", first.Delete(ctx, theirs.ID))
+	ct.Refused(t, "forbidden", ct.Err(first.CreateSnapshot(ctx, own.ID, apitype.SnapshotRequest{Name: "browser"})))
 	assert.Equal(t, map[string]int{"running": 1}, ct.Must(first.Overview(ctx))(t).Sandboxes)
 	ct.Refused(t, "forbidden", ct.Err(first.Audit(ctx, client.AuditOptions{Actor: "system"})))
 

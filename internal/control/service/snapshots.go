@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/hearth-sandbox/hearth/apitype"
@@ -108,6 +109,10 @@ func (s *Service) snapshotNames(ctx context.Context, c Caller, id, name string) 
 	names, err := taggedNames(name, nil)
 	if err != nil {
 		return nil, err
+	}
+	bare, _, _ := strings.Cut(name, ":")
+	if c.Role == Member && model.BuiltIn(bare) {
+		return nil, fault.New(apitype.CodeForbidden, "a member cannot hide the built-in template %q", bare)
 	}
 	row, err := s.sandboxRow(ctx, c, id)
 	if err != nil {

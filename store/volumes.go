@@ -42,7 +42,8 @@ func (s *Store) AddVolume(ctx context.Context, who model.Actor, v Volume) error 
 			INSERT INTO volumes (id, tenant, name, stored_bytes, project, owner)
 			VALUES (@id, @tenant, @name, @bytes, @project, @owner) ON CONFLICT DO NOTHING`,
 			args{
-				"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit, "project": v.Project, "owner": v.Owner,
+				"id": v.ID, "tenant": v.Tenant, "name": v.Name, "bytes": v.Limit, "project": v.Project,
+				"owner": v.Owner,
 			})
 		if err != nil {
 			return err

@@ -58,7 +58,8 @@ func secretCommand() *cobra.Command {
 			return c.DeleteSecretOf(ctx, owner, name)
 		})
 	for _, cmd := range []*cobra.Command{set, remove} {
-		cmd.Flags().StringVar(&owner, "owner", "", "only for this owner's sandboxes, or for \"me\" (a member's default)")
+		cmd.Flags().StringVar(&owner, "owner", "",
+			"only for this owner's sandboxes, or for \"me\" (a member's default)")
 	}
 	reseal := func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		done, err := c.Reseal(cmd.Context())

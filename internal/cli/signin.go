@@ -142,7 +142,8 @@ func readPasted(cmd *cobra.Command, offer func(url.Values) bool) {
 		if err == nil && offer(address.Query()) {
 			return
 		}
-		fmt.Fprintln(cmd.ErrOrStderr(), "That is not where this sign-in ends. The address begins with http://127.0.0.1.")
+		fmt.Fprintln(cmd.ErrOrStderr(),
+			"That is not where this sign-in ends. The address begins with http://127.0.0.1.")
 	}
 }
 

@@ -107,7 +107,8 @@ func TestEndedSandboxesAreFoundWithWhoEndedThem(t *testing.T) {
 
 	ended := client.ListOptions{State: "ended"}
 	assert.Equal(t, []string{lost.ID, labelled.ID}, listed(t, member, ended))
-	assert.Equal(t, []string{running.ID, lost.ID, labelled.ID}, listed(t, n, client.ListOptions{State: "ended,running"}))
+	assert.Equal(t, []string{running.ID, lost.ID, labelled.ID},
+		listed(t, n, client.ListOptions{State: "ended,running"}))
 	assert.Equal(t, []string{running.ID, lost.ID}, listed(t, n, client.ListOptions{}))
 	assert.Empty(t, listed(t, memberOf(t, acme, "second"), ended))
 	page := ct.Must(n.List(ctx, client.ListOptions{State: "ended", Limit: 1}))(t)

@@ -139,7 +139,8 @@ func (s *Service) CreateKey(ctx context.Context, c Caller, req apitype.KeyReques
 		req.ExpiresAt = own
 	}
 	key := store.Key{
-		ID: ident.New(), Tenant: tenant.Path, Role: req.Role, Name: req.Name, Owner: req.Owner, ExpiresAt: req.ExpiresAt,
+		ID: ident.New(), Tenant: tenant.Path, Role: req.Role, Name: req.Name, Owner: req.Owner,
+		ExpiresAt: req.ExpiresAt,
 	}
 	if req.IdempotencyKey == "" {
 		return s.addKey(ctx, c.actor(), key, apikey.New())

@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hearth-sandbox/hearth/internal/host/lazyfs"
+	"github.com/hearth-sandbox/hearth/internal/lib/memo"
 	"github.com/hearth-sandbox/hearth/internal/lib/sparse"
 	"github.com/hearth-sandbox/hearth/snapshot"
 )
@@ -24,15 +26,31 @@ type Files struct {
 	pages     *pageMap
 }
 
+// recentMaps spares the copies of a fork, and the tries of a start that waits for room, from each parsing a map.
+// One can take a second, since a page that is repeated has an extent for each of its places.
+var recentMaps = memo.Cache[string, func() (*pageMap, error)]{Capacity: 8}
+
+// sharedMap is readMap for a verified snapshot. The result must not be changed.
+func sharedMap(a *snapshot.Artifact) (*pageMap, error) {
+	read, _ := recentMaps.Get(a.Dir+Identity(a), func() (func() (*pageMap, error), error) {
+		return sync.OnceValues(func() (*pageMap, error) { return readMap(a) }), nil
+	})
+	pages, err := read()
+	if err != nil {
+		recentMaps.Clear()
+	}
+	return pages, err
+}
+
 // OpenFiles verifies a snapshot that is paged, since its map says how much is written where.
 func OpenFiles(artifacts *snapshot.Store, a *snapshot.Artifact) (*Files, error) {
 	if !isPaged(a) {
 		return &Files{a, artifacts, new(pageMap)}, nil
 	}
-	if err := a.Verify(); err != nil { // the map says how much is written where
+	if err := a.Verify(); err != nil {
 		return nil, err
 	}
-	pages, err := readMap(a)
+	pages, err := sharedMap(a)
 	return &Files{a, artifacts, pages}, err
 }
 

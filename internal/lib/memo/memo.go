@@ -1,12 +1,18 @@
-// Package memo remembers what was read from the database until word comes that it has changed.
+// Package memo remembers what was slow to read, until word comes that it has changed.
 package memo
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
-const capacity = 10_000
+const defaultCapacity = 10_000
 
 // Cache starts again when it is full. Its zero value is ready.
 type Cache[K comparable, V any] struct {
+	// Capacity is the number of values, if the default is too many.
+	Capacity int
+
 	mu     sync.Mutex
 	values map[K]V
 }
@@ -14,7 +20,7 @@ type Cache[K comparable, V any] struct {
 // Get returns the value for key, calling load if there is none. Errors are not remembered.
 func (c *Cache[K, V]) Get(key K, load func() (V, error)) (V, error) {
 	c.mu.Lock()
-	if c.values == nil || len(c.values) >= capacity {
+	if c.values == nil || len(c.values) >= cmp.Or(c.Capacity, defaultCapacity) {
 		c.values = map[K]V{}
 	}
 	values := c.values // if Clear comes meanwhile, what load read goes into the map that was dropped

@@ -72,8 +72,9 @@ run:
 	@$(MAKE) $(IN_PARALLEL) runtimes base-image
 	$(AS_ROOT) bin/hearth up --data-dir '$(DATA_DIR)' --demo
 
+# The longest packages come first, so that none runs alone at the end.
 test: build-race
-	$(GO_TEST) -p $(TEST_JOBS) $(TEST_FLAGS) ./test/e2e/... ./...
+	$(GO_TEST) -p $(TEST_JOBS) $(TEST_FLAGS) ./test/e2e/... ./store ./...
 
 test-faults: build-race
 	$(GO_TEST) -timeout 0 -v -run '^TestFaults$$' $(TEST_FLAGS) ./test/e2e/faults \

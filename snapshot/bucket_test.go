@@ -96,7 +96,7 @@ type testCluster struct {
 }
 
 func newCluster(t *testing.T) testCluster {
-	db := pgtest.New(t)
+	db := pgtest.NewEmpty(t)
 	records := db.Open(t, "")
 	m, err := records.Membership(t.Context(), "")
 	require.NoError(t, err)

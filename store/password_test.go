@@ -26,7 +26,7 @@ func requirePassword(t *testing.T, db pgtest.DB, role string) {
 }
 
 func TestARotatedPasswordNeedsNoRestart(t *testing.T) {
-	db := pgtest.New(t)
+	db := pgtest.NewEmpty(t)
 	db.SQL(t, "CREATE ROLE rotating SUPERUSER LOGIN PASSWORD 'first'")
 	t.Cleanup(func() { db.SQL(t, "DROP OWNED BY rotating CASCADE; DROP ROLE rotating") })
 	requirePassword(t, db, "rotating")

@@ -22,7 +22,7 @@ import (
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func TestNodesMayMigrateTogether(t *testing.T) {
-	db := pgtest.New(t)
+	db := pgtest.NewEmpty(t)
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {

@@ -239,7 +239,7 @@ func TestExpiryLeavesASandboxThatWasSuspendedMeanwhile(t *testing.T) {
 }
 
 func TestEventsOfSchema2JoinTheNewOnes(t *testing.T) {
-	db := pgtest.New(t)
+	db := pgtest.NewEmpty(t)
 	cfg, err := pgx.ParseConfig(db.URL)
 	require.NoError(t, err)
 	sqlDB := stdlib.OpenDB(*cfg)

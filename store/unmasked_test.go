@@ -16,7 +16,7 @@ import (
 )
 
 func TestCredentialsThatSchema8HasStoredAreMasked(t *testing.T) {
-	db := pgtest.New(t)
+	db := pgtest.NewEmpty(t)
 	cfg, err := pgx.ParseConfig(db.URL)
 	require.NoError(t, err)
 	sqlDB := stdlib.OpenDB(*cfg)

@@ -81,3 +81,9 @@ func (n *Node) FromImage(t *testing.T, reference string) Box {
 	t.Cleanup(func() { _ = n.DeleteImage(ctx, reference) })
 	return n.NewBox(t, client.CreateRequest{Image: reference, Size: Tiny, PullWaitSeconds: new(3600)})
 }
+
+// TinyBox has only busybox, so that there is little to put in a bucket. It starts a registry.
+func (n *Node) TinyBox(t *testing.T) Box {
+	t.Helper()
+	return n.FromImage(t, StartRegistry(t).Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
+}

@@ -1,8 +1,9 @@
-// Package pgtest gives each test an empty database on a real, private Postgres.
+// Package pgtest gives each test a database of its own on a real, private Postgres.
 package pgtest
 
 import (
 	"context"
+	"flag"
 	"log"
 	"log/slog"
 	"os"
@@ -12,20 +13,34 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/hearth-sandbox/hearth/internal/lib/ident"
 	"github.com/hearth-sandbox/hearth/internal/node/postgres"
 	"github.com/hearth-sandbox/hearth/store"
 )
 
-var server *postgres.Server
+var (
+	server      *postgres.Server
+	migrateOnce sync.Once
+)
+
+// makeDir keeps the databases in memory, unless they are to be timed.
+func makeDir() (string, error) {
+	dir, err := os.MkdirTemp("/var/tmp", "hearth-pg")
+	if err != nil {
+		return "", err
+	}
+	flag.Parse()
+	if flag.Lookup("test.bench").Value.String() != "" {
+		return dir, os.Chmod(dir, 0o711)
+	}
+	return dir, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=711")
+}
 
 // Main runs a package's tests with the server up.
 func Main(m *testing.M) {
-	dir, err := os.MkdirTemp("/var/tmp", "hearth-pg")
-	if err == nil {
-		err = os.Chmod(dir, 0o711)
-	}
+	dir, err := makeDir()
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -39,6 +54,7 @@ func Main(m *testing.M) {
 	if err := server.Stop(); err != nil {
 		log.Fatal(err)
 	}
+	_ = unix.Unmount(dir, unix.MNT_DETACH)
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
 }
@@ -46,11 +62,27 @@ func Main(m *testing.M) {
 // DB is one test's database.
 type DB struct{ URL string }
 
-// New creates a database.
+func named(name string) DB { return DB{strings.Replace(server.URL(), "/postgres?", "/"+name+"?", 1)} }
+
+// New creates a database that has today's schema. All such have one cluster id.
 func New(t testing.TB) DB {
+	migrateOnce.Do(func() {
+		named("postgres").SQL(t, "CREATE DATABASE migrated")
+		st, err := store.Open(t.Context(), named("migrated").URL, slog.Default())
+		require.NoError(t, err)
+		st.Close()
+	})
+	return copyOf(t, "migrated")
+}
+
+// NewEmpty creates a database that has no tables.
+func NewEmpty(t testing.TB) DB { return copyOf(t, "template1") }
+
+func copyOf(t testing.TB, template string) DB {
 	name := "test_" + ident.New()
-	DB{server.URL()}.SQL(t, "CREATE DATABASE "+name)
-	return DB{strings.Replace(server.URL(), "/postgres?", "/"+name+"?", 1)}
+	named("postgres").SQL(t, "CREATE DATABASE "+name+" TEMPLATE "+template)
+	t.Cleanup(func() { named("postgres").SQL(t, "DROP DATABASE "+name+" WITH (FORCE)") })
+	return named(name)
 }
 
 // SQL runs a statement, and scans its one row if into is given.

@@ -40,7 +40,7 @@ func TestANodeRefusesWhatIsAnotherClusters(t *testing.T) {
 	ownBucket := []string{"--object-store", bucket.URL, "--object-store-region", BucketRegion}
 	n := StartNode(t, "up", slices.Concat(noPool, ownBucket,
 		[]string{"--database-url", database, "--volume-dir", volumeDir})...)
-	b := n.NewBox(t, client.CreateRequest{})
+	b := n.TinyBox(t)
 	remember(b, "kept")
 	saved := Must(n.CreateSnapshot(ctx, b.ID, client.SnapshotRequest{}))(t)
 	objects := ObjectsIn(t, bucket.URL)

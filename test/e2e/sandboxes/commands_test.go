@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -195,10 +196,7 @@ func TestReattachedStreamHasNoGapOrRepeat(t *testing.T) {
 		}
 	}
 	s.Close()
-	var want []byte
-	for i := range lines {
-		want = fmt.Appendln(want, i+1)
-	}
+	want := Must(exec.Command("seq", fmt.Sprint(lines)).Output())(t)
 	assert.True(t, bytes.Equal(want, got.Bytes()), "got %d bytes of %d", got.Len(), len(want))
 	assert.Greater(t, reattached, 5)
 }

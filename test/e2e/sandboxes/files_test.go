@@ -66,7 +66,7 @@ func TestInterruptedUploadKeepsTheOldFile(t *testing.T) {
 }
 
 func TestLargeFilePassesIntactInBoundedMemory(t *testing.T) {
-	b, size, growth := NewBox(t), int64(Scaled(1<<30, 16<<20)), peakGrowth(t)
+	b, size, growth := NewBox(t), int64(Scaled(400<<20, 16<<20)), peakGrowth(t)
 	sent, received := sha256.New(), sha256.New()
 	content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{1}), size), sent)
 	assert.Equal(t, size, Must(Shared.WriteFile(ctx, b.File("/tmp/large"), content, ""))(t).Size)

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -36,7 +35,7 @@ func TestRandomTreesOfSnapshotsRestoreToTheRightBytes(t *testing.T) {
 	bucket.DamageEachRangeOnce()
 	n := StartNode(t, "up", "--database-url="+Shared.NewDatabase(t), "--pool-min=0", "--pool-max=0",
 		"--object-store", bucket.URL, "--object-store-region", BucketRegion)
-	root := n.FromImage(t, StartRegistry(t).Push(t, "tiny", Image(t, v1.Config{}, Busybox(t))))
+	root := n.TinyBox(t)
 	root.Sh("busybox dd if=/dev/urandom of=/data bs=1M count=6") // more than a host loads before a start
 	dirty(root, 3)
 	tr := &tree{t: t, node: n, bucket: bucket, random: rand.New(rand.NewPCG(*Seed, 15)), boxes: []Box{root}}

@@ -28,8 +28,9 @@ type SnapshotRequest struct {
 	Name   string `json:"name,omitempty" doc:"A name or name:tag to use as a template, beside the snapshot's id."`
 	Memory *bool  `json:"memory,omitempty" doc:"False keeps only the disk, which boots at any size."`
 
-	Metadata       map[string]string `json:"metadata,omitempty"`
-	ExpiresSeconds int               `json:"expires_seconds,omitempty" doc:"Default: its tenant's retention, or never."`
+	// Metadata is a pointer so that requests can be compared with ==.
+	Metadata       *map[string]string `json:"metadata,omitempty"`
+	ExpiresSeconds int                `json:"expires_seconds,omitempty" doc:"Default: its tenant's retention, or never."`
 
 	IdempotencyKey string `json:"-"`
 }

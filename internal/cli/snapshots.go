@@ -22,13 +22,16 @@ func createSnapshotCommand() *cobra.Command {
 	var metadata []string
 	var life seconds
 	cmd := connected("create ID [NAME]", "Save a sandbox and print the snapshot's id", cobra.RangeArgs(1, 2),
-		interruptible(func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
-			req.Name = strings.Join(args[1:], "")
-			req.ExpiresSeconds = life.whole()
-			req.Metadata, err = parsePairs("metadata", metadata, false)
+		interruptible(func(cmd *cobra.Command, c *client.Client, args []string) error {
+			pairs, err := parsePairs("metadata", metadata, false)
 			if err != nil {
 				return err
 			}
+			if len(pairs) > 0 {
+				req.Metadata = &pairs
+			}
+			req.Name = strings.Join(args[1:], "")
+			req.ExpiresSeconds = life.whole()
 			s, err := c.CreateSnapshot(cmd.Context(), args[0], req)
 			if err != nil {
 				return err

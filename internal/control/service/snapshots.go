@@ -34,12 +34,13 @@ func (s *Service) CreateSnapshot(
 	if err := c.Require(Member); err != nil {
 		return nil, err
 	}
-	err := cmp.Or(checkPairs("metadata", req.Metadata, maxMetadataBytes), checkExpiry(req.ExpiresSeconds))
+	metadata := valueOr(req.Metadata, nil)
+	err := cmp.Or(checkPairs("metadata", metadata, maxMetadataBytes), checkExpiry(req.ExpiresSeconds))
 	if err != nil {
 		return nil, err
 	}
 	build := hostrpc.Capture{ID: newID(c, req.IdempotencyKey, id, req), Kind: model.KindSnapshot}
-	build.Labels = model.Labels{Owner: c.Owner, Metadata: req.Metadata}
+	build.Labels = model.Labels{Owner: c.Owner, Metadata: metadata}
 	build.DiskOnly = !valueOr(req.Memory, true)
 	if req.Name != "" {
 		names, err := s.snapshotNames(ctx, c, id, req.Name)

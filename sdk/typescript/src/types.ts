@@ -1030,7 +1030,7 @@ export interface SnapshotRequest {
   expires_seconds?: number;
   /** False keeps only the disk, which boots at any size. */
   memory?: boolean | null;
-  metadata?: Record<string, string>;
+  metadata?: Record<string, string> | null;
   /** A name or name:tag to use as a template, beside the snapshot's id. */
   name?: string;
 }

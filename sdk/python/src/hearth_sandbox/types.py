@@ -1100,7 +1100,7 @@ class SnapshotRequest(TypedDict, total=False):
     """Default: its tenant's retention, or never."""
     memory: bool | None
     """False keeps only the disk, which boots at any size."""
-    metadata: dict[str, str]
+    metadata: dict[str, str] | None
     name: str
     """A name or name:tag to use as a template, beside the snapshot's id."""
 

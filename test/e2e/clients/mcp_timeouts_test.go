@@ -34,7 +34,8 @@ func TestClientsMCPKeepsAQuietClientsSandbox(t *testing.T) {
 			assert.Equal(t, "kept\n[exit code 0]", c.run("cat work"))
 
 			Must(Shared.Suspend(ctx, own.ID))(t)
-			Shared.SQL(t, `UPDATE sandboxes SET released_at = now() - interval '8 days'
+			Shared.SQL(t, `UPDATE sandboxes SET options = options || jsonb_build_object(
+					'kept_until', (options->>'kept_until')::timestamptz - interval '8 days')
 				WHERE id IN ('`+own.ID+`', '`+copied.ID+`')`)
 			assert.Contains(t, own.AwaitDeletion(), "keep_suspended_seconds")
 			require.NoError(t, c.Close())

@@ -29,8 +29,9 @@ type SnapshotRequest struct {
 	Memory *bool  `json:"memory,omitempty" doc:"False keeps only the disk, which boots at any size."`
 
 	// Metadata is a pointer so that requests can be compared with ==.
-	Metadata       *map[string]string `json:"metadata,omitempty"`
-	ExpiresSeconds int                `json:"expires_seconds,omitempty" doc:"Default: its tenant's retention, or never."`
+	Metadata *map[string]string `json:"metadata,omitempty"`
+
+	ExpiresSeconds int `json:"expires_seconds,omitempty" doc:"Default: its tenant's retention, or never."`
 
 	IdempotencyKey string `json:"-"`
 }

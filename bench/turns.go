@@ -42,7 +42,7 @@ func RunBeside(
 		total, perTurn int
 	}{
 		{(*run).steadyLoad, o.Creates, createsPerTurn},
-		{(*run).bursts, 3 * o.Samples, samplesPerTurn}, // a burst's creates are slow or fast together
+		{(*run).bursts, 6 * o.Samples, samplesPerTurn}, // a burst's creates are slow or fast together
 		{(*run).emptyPool, o.Samples, samplesPerTurn},
 	} {
 		for left := part.total; left > 0; left -= part.perTurn {

@@ -218,3 +218,12 @@ func TestClaimWarmSeesWhatTheLocksLastHolderDid(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []*model.Sandbox{nil}, <-got)
 }
+
+func TestBothWarmClaimsArePlannedBeforeTheFirstCreate(t *testing.T) {
+	s, err := store.Open(t.Context(), pgtest.New(t).URL, slog.Default())
+	require.NoError(t, err)
+	defer s.Close()
+	planned, err := s.PlannedClaims(t.Context())
+	require.NoError(t, err)
+	assert.Len(t, planned, 2)
+}

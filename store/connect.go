@@ -78,27 +78,45 @@ func OpenWith(ctx context.Context, c Config, log *slog.Logger) (*Store, error) {
 	cfg.MaxConnIdleTime = 24 * time.Hour
 	cfg.MinConns = 1
 	settings := s.sessionLimits() + fmt.Sprintf(` SET hearth.schema = %d;`, schema)
-	s.db, err = s.newPool(ctx, cfg, 7, settings)
+	s.db, err = s.newPool(ctx, cfg, 7, applying(settings))
 	if err != nil {
 		return nil, err
 	}
 	s.db.after = s.early
-	for _, field := range []**pool{&s.claims, &s.acks, &s.reports} {
-		*field, err = s.newPool(ctx, cfg, 1, settings+planOnce)
+	planningOnce := applying(settings + planOnce)
+	for _, field := range []**pool{&s.acks, &s.reports} {
+		*field, err = s.newPool(ctx, cfg, 1, planningOnce)
 		if err != nil {
 			return nil, err
 		}
 	}
+	s.claims, err = s.newPool(ctx, cfg, 1, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := planningOnce(ctx, conn); err != nil {
+			return err
+		}
+		planWarmClaims(ctx, conn)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
-func (s *Store) newPool(ctx context.Context, cfg *pgxpool.Config, size int32, settings string) (*pool, error) {
-	cfg = cfg.Copy()
-	cfg.MaxConns = size
-	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+// afterConnect makes a new connection ready for its pool.
+type afterConnect func(context.Context, *pgx.Conn) error
+
+func applying(settings string) afterConnect {
+	return func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, settings)
 		return err
 	}
+}
+
+func (s *Store) newPool(ctx context.Context, cfg *pgxpool.Config, size int32, prepare afterConnect) (*pool, error) {
+	cfg = cfg.Copy()
+	cfg.MaxConns = size
+	cfg.AfterConnect = prepare
 	opened, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
 	if err != nil {
 		return nil, err

@@ -19,3 +19,9 @@ func (s *Store) ApplyTogether(ctx context.Context, changes []lifecycle.Change) (
 func (s *Store) ExecInTransaction(ctx context.Context, sql string) error {
 	return s.transact(ctx, func(tx querier) error { return exec(ctx, tx, sql) })
 }
+
+// PlannedClaims lists the statements for which the connection of claims holds a plan.
+func (s *Store) PlannedClaims(ctx context.Context) ([]string, error) {
+	return column[string](ctx, s.claims,
+		`SELECT statement FROM pg_prepared_statements WHERE generic_plans > 0 AND parameter_types <> '{}'`)
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
@@ -62,6 +63,16 @@ func (s *Store) ClaimWarm(ctx context.Context, batch []model.Claim) ([]*model.Sa
 		return nil, err
 	}
 	return results, nil
+}
+
+// planWarmClaims asks for a kind that no sandbox has, so that the first create and the first burst find their plans.
+func planWarmClaims(ctx context.Context, conn *pgx.Conn) {
+	none := warmKind{Spec: model.Spec{Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 1}}}
+	claim := model.Claim{Sandbox: &model.Sandbox{}}
+	var pipeline pgx.Batch
+	pipeline.Queue(claimOneWarm, none.argsOfOne(claim))
+	pipeline.Queue(claimManyWarm, none.argsOfMany([]model.Claim{claim}))
+	_ = conn.SendBatch(ctx, &pipeline).Close() // a real claim meets the same fault, and reports it
 }
 
 // groupByKind leaves out the claims that ClaimWarm cannot serve.

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/hearth-sandbox/hearth/internal/hostrpc"
@@ -34,6 +35,7 @@ func (h *session) Acknowledge(ctx context.Context, ack hostrpc.Acknowledgement) 
 	}
 	written := h.store.AnnounceAcks(acks)
 	defer written()
+	runtime.Gosched() // the creates' replies go first, since the write would take a core from them
 	return h.relay.acks.Do(ctx, acks)
 }
 

@@ -19,6 +19,9 @@ ALTER TABLE builds ADD owner text NOT NULL DEFAULT '', ADD metadata jsonb NOT NU
     DROP CONSTRAINT builds_kind_check, ADD CHECK (kind IN ('template', 'snapshot', 'fork', 'suspend', 'backup'));
 CREATE INDEX builds_expiring ON builds (expires_at) WHERE expires_at IS NOT NULL AND released_at IS NULL;
 
+-- Recent versions of Postgres add no column while a function's parsed body uses the table's rows.
+DROP FUNCTION credit_now;
+
 -- The version counts the writes of its limits and its policy.
 ALTER TABLE tenants ADD version integer NOT NULL DEFAULT 1,
     ADD keep_snapshots_seconds integer, ADD keep_suspended_seconds integer;

@@ -62,3 +62,20 @@ func TestAHostThatIsBeingRestartedOrUpgradedIsNotTakenForDead(t *testing.T) {
 	require.NoError(t, st.Heartbeat(t.Context(), host, time.Microsecond))
 	assert.True(t, isGivenUp(), "it has been upgraded, and has died")
 }
+
+func TestNoFunctionKeepsALaterMigrationFromAddingAColumn(t *testing.T) {
+	db := pgtest.New(t)
+	// Older versions of Postgres let these pass, so the catalog is asked too.
+	var parsedBodies []string
+	db.SQL(t, `
+		SELECT ARRAY(SELECT p.proname::text FROM pg_proc p JOIN pg_class c ON c.reltype = ANY (p.proargtypes)
+			WHERE p.pronamespace = 'public'::regnamespace AND p.prosqlbody IS NOT NULL)`, &parsedBodies)
+	assert.Empty(t, parsedBodies)
+	db.SQL(t, `DO $$
+		DECLARE name text;
+		BEGIN
+			FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'public' LOOP
+				EXECUTE format('ALTER TABLE %I ADD added integer NOT NULL DEFAULT 1', name);
+			END LOOP;
+		END $$`)
+}

@@ -67,7 +67,7 @@ func (s *Store) ClaimWarm(ctx context.Context, batch []model.Claim) ([]*model.Sa
 
 // planWarmClaims asks for a kind that no sandbox has, so that the first create and the first burst find their plans.
 func planWarmClaims(ctx context.Context, conn *pgx.Conn) {
-	none := warmKind{Spec: model.Spec{Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 1}}}
+	none := warmKind{Spec: model.Spec{Shape: apitype.Shape{VCPUs: 1, MemoryMiB: 1}}} // limits are divided by these
 	claim := model.Claim{Sandbox: &model.Sandbox{}}
 	var pipeline pgx.Batch
 	pipeline.Queue(claimOneWarm, none.argsOfOne(claim))

@@ -54,6 +54,18 @@ func (s *Service) Adopt(ctx context.Context) error {
 		return err
 	}
 	s.forgetStaleStages()
+	return s.awaitBound(ctx)
+}
+
+// awaitBound waits for the adopted sandboxes that go live in the background, since a shutdown takes only live ones.
+func (s *Service) awaitBound(ctx context.Context) error {
+	for _, sb := range s.inPhase(binding) {
+		select {
+		case <-sb.bound:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 	return nil
 }
 

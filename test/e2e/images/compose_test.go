@@ -267,6 +267,26 @@ func TestComposeOutlastsARestartAndEndsAtAnyTimeout(t *testing.T) {
 	main.AwaitDeletion()
 }
 
+func TestDownTakesEveryServiceOfAProject(t *testing.T) {
+	f := newComposeFolder(t, map[string]string{"compose.yaml": pair})
+	services, _ := f.up("--timeout=1h")
+	main := services["main"]
+	down := func(flags ...string) string {
+		report := Shared.RunCLI(t, append([]string{"down"}, flags...)...)
+		<-Shared.Exited
+		assert.Empty(t, Shared.Instances())
+		require.NoError(t, Shared.Launch())
+		return report
+	}
+
+	require.Contains(t, down(), "Suspended 2 running")
+	Must(f.node.Resume(ctx, main.ID, client.ResumeRequest{}))(t)
+	assert.True(t, reaches(main, "web/passwd"))
+
+	assert.Contains(t, down("--discard"), "Deleted 2 running")
+	assert.Empty(t, f.sandboxes())
+}
+
 func TestEntrypointOfACreate(t *testing.T) {
 	reg := StartRegistry(t)
 	create := func(name string, config v1.Config) (*client.Sandbox, error) {

@@ -13,7 +13,7 @@ BEGIN
     PERFORM FROM sandboxes WHERE id = ANY (ids) FOR UPDATE;
     FOR done IN
         WITH allowed AS MATERIALIZED (
-            SELECT i, s.id, s.tenant, s.state, s.vcpus, s.memory_mib, s.assigned_at,
+            SELECT i, s.id, s.tenant, s.state, s.vcpus, s.memory_mib, s.assigned_at, s.host,
                 rule->>'to' AS new_state, rule->>'event' AS event, (rule->'charge')::integer < 0 AS refund
             FROM sandboxes s, array_position(ids, s.id) i, jsonb_array_elements(rule_sets[i]) rule
             WHERE s.id = ANY (ids) AND host_ids[i] IN ('', s.host) AND rule->'from' ? s.state
@@ -28,8 +28,12 @@ BEGIN
                 FROM allowed a WHERE refund AND within(a.tenant, t.path))
             WHERE path = ANY (ARRAY(SELECT unnest(lineage(tenant)) FROM allowed WHERE refund GROUP BY tenant))),
         ran AS (
-            INSERT INTO runs SELECT tenant, vcpus, memory_mib, assigned_at, now(), id
-            FROM allowed WHERE refund AND state IN ('running', 'paused')),
+            -- A loss or a restore from a backup may be recorded long after the machine has gone.
+            INSERT INTO runs SELECT tenant, vcpus, memory_mib, assigned_at,
+                CASE WHEN new_state = 'lost' OR reasons[i] = 'shutdown'
+                    THEN least(now(), greatest(assigned_at, (SELECT lease_until FROM hosts WHERE id = a.host)))
+                    ELSE now() END, id
+            FROM allowed a WHERE refund AND state IN ('running', 'paused')),
         audited AS (
             INSERT INTO audit (tenant, actor, action, target, outcome, address, request_id, detail)
             SELECT tenant, whos[i]->>'actor', event, id, 'ok',

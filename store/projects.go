@@ -37,6 +37,7 @@ func (s *Store) finishEndedProjects(ctx context.Context) error {
 		return err
 	}
 	// The age is for a project whose API node died before it had a sandbox, or whose sandboxes were all lost.
+	// A snapshot keeps a volume as a sandbox does, since its memory cannot be restored without it.
 	volumes, err := query(ctx, s.db, pgx.RowToStructByPos[Volume], `
 		SELECT `+volumeColumns+` FROM volumes v
 		WHERE project <> '' AND released_at IS NULL
@@ -45,6 +46,9 @@ func (s *Store) finishEndedProjects(ctx context.Context) error {
 			AND NOT EXISTS (
 				SELECT FROM sandboxes WHERE deleted_at IS NULL AND state <> 'lost'
 					AND options->'volumes' @> jsonb_build_array(jsonb_build_object('id', v.id)))
+			AND id NOT IN (
+				SELECT mount->>'id' FROM builds, jsonb_array_elements(setup->'volumes') mount
+				WHERE kind = 'snapshot' AND released_at IS NULL)
 		LIMIT 1000`)
 	if err != nil {
 		return err

@@ -73,7 +73,11 @@ func (s *Service) planCreate(
 	if err != nil {
 		return createPlan{}, err
 	}
-	mounts, err := s.resolveMounts(ctx, c, b.Setup.Volumes, req.Volumes)
+	inherited, err := s.inheritedMounts(ctx, c, b.Setup)
+	if err != nil {
+		return createPlan{}, err
+	}
+	mounts, err := s.resolveMounts(ctx, c, inherited, req.Volumes)
 	if err != nil {
 		return createPlan{}, err
 	}
@@ -106,7 +110,7 @@ func (s *Service) planCreate(
 	}
 	want.Options.SoftTimeout = true
 	claim := claimFor(c, want, req.TimeoutSeconds, seconds(defaultTimeout))
-	claim.Boot = boot
+	claim.Boot = boot || len(inherited) < len(b.Setup.Volumes) // a warm sandbox would have them all
 	return createPlan{claim, entrypoint}, nil
 }
 

@@ -146,22 +146,30 @@ func (s *Service) DeleteVolume(ctx context.Context, c Caller, ref string) error 
 	return s.store.DeleteVolume(ctx, c.actor(), row)
 }
 
+// inheritedMounts returns a snapshot's mounts. Only a boot can do without a volume that has been deleted.
+func (s *Service) inheritedMounts(ctx context.Context, c Caller, setup model.Setup) ([]model.Mount, error) {
+	var kept []model.Mount
+	for _, m := range setup.Volumes {
+		_, err := s.volumeRow(ctx, c, m.ID)
+		switch {
+		case err == nil:
+			kept = append(kept, m)
+		case !fault.Is(err, apitype.CodeNotFound):
+			return nil, err
+		case !setup.DiskOnly:
+			return nil, fault.New(apitype.CodeConflict, "the snapshot has the volume %q mounted, which has been deleted; "+
+				"set memory to false, or pass --disk-only, to boot from its disk without that volume", m.Name)
+		}
+	}
+	return kept, nil
+}
+
 // resolveMounts adds the volumes that a create asks for to those that its snapshot has.
 func (s *Service) resolveMounts(
 	ctx context.Context, c Caller, inherited []model.Mount, wanted []apitype.Mount,
 ) ([]model.Mount, error) {
 	if len(inherited)+len(wanted) > apitype.MaxVolumes {
 		return nil, invalid("a sandbox may have %d volumes", apitype.MaxVolumes)
-	}
-	for _, m := range inherited {
-		_, err := s.volumeRow(ctx, c, m.ID)
-		if fault.Is(err, apitype.CodeNotFound) {
-			return nil, fault.New(apitype.CodeConflict,
-				"the snapshot has the volume %q mounted, which has been deleted", m.Name)
-		}
-		if err != nil {
-			return nil, err
-		}
 	}
 	all := slices.Clone(inherited)
 	for i, m := range wanted {

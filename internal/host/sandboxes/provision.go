@@ -19,7 +19,14 @@ import (
 
 // needsProvisioning reports whether a new sandbox is still not fit for calls when it has been given its owner.
 func needsProvisioning(setup model.Setup, row *model.Sandbox) bool {
-	return setup.Claim != "" || len(row.Options.Volumes) > len(setup.Volumes) || hasRoutes(row)
+	return setup.Claim != "" || len(addedMounts(setup, row)) > 0 || hasRoutes(row)
+}
+
+// addedMounts are those that the sandbox's snapshot did not have.
+func addedMounts(setup model.Setup, row *model.Sandbox) []model.Mount {
+	return slices.DeleteFunc(slices.Clone(row.Options.Volumes), func(m model.Mount) bool {
+		return slices.Contains(setup.Volumes, m)
+	})
 }
 
 // provision mounts a new sandbox's volumes, links it to its peers and runs its template's claim command.
@@ -27,8 +34,7 @@ func needsProvisioning(setup model.Setup, row *model.Sandbox) bool {
 func (s *Service) provision(sb *sandbox, row *model.Sandbox) {
 	ctx, cancel := s.daemon.WithStartTimeout(s.daemon.Context())
 	defer cancel()
-	// Those that the sandbox's snapshot did not have come last in its row.
-	for _, m := range row.Options.Volumes[len(sb.setup.Volumes):] {
+	for _, m := range addedMounts(sb.setup, row) {
 		if err := sb.inst.Mount(ctx, s.cfg.Volumes.Folder(m), m.Path); err != nil {
 			loss := lifecycle.Lose(sb.id, sb.generation, lifecycle.VolumeFailed)
 			loss.Detail = explainMount(m, err)

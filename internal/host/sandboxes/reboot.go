@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/hearth-sandbox/hearth/internal/host/images"
 	"github.com/hearth-sandbox/hearth/internal/host/instance"
@@ -27,6 +28,9 @@ func (s *Service) reboot(
 	}
 	s.cfg.Images.RestartServers(ctx, inst, b.Setup)
 	for _, m := range b.Setup.Volumes {
+		if owner != nil && !slices.Contains(owner.Options.Volumes, m) {
+			continue // it has been deleted since the snapshot
+		}
 		if err := inst.Mount(ctx, s.cfg.Volumes.Folder(m), m.Path); err != nil {
 			return nil, errors.Join(fmt.Errorf("mount the volume %q: %w", m.Name, err), inst.Destroy())
 		}

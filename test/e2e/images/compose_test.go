@@ -267,6 +267,27 @@ func TestComposeOutlastsARestartAndEndsAtAnyTimeout(t *testing.T) {
 	main.AwaitDeletion()
 }
 
+func TestASnapshotKeepsItsProjectsVolume(t *testing.T) {
+	f := newComposeFolder(t, map[string]string{"compose.yaml": `
+services:
+  saved: {image: '${BOX}', volumes: [kept:/a, kept:/b]}
+  other: {image: '${BOX}', volumes: [dropped:/a, dropped:/b]}
+volumes: {kept: {}, dropped: {}}
+`})
+	services, _ := f.up()
+	services["saved"].Sh("echo work > /a/file")
+	saved := Must(f.node.CreateSnapshot(ctx, services["saved"].ID, client.SnapshotRequest{}))(t)
+	volumes := func() int { return len(Must(f.node.Volumes(ctx))(t).Volumes) }
+	f.node.RunCLI(t, "compose", "down", services["saved"].Project)
+	Eventually(t, "the other volume has gone", func() bool { return volumes() < 2 })
+
+	restored := f.node.NewBox(t, client.CreateRequest{Template: saved.ID})
+	assert.Equal(t, "work", restored.Sh("cat /a/file"))
+	require.NoError(t, f.node.Delete(ctx, restored.ID))
+	require.NoError(t, f.node.DeleteSnapshot(ctx, saved.ID))
+	Eventually(t, "its volume has gone too", func() bool { return volumes() == 0 })
+}
+
 func TestDownTakesEveryServiceOfAProject(t *testing.T) {
 	f := newComposeFolder(t, map[string]string{"compose.yaml": pair})
 	services, _ := f.up("--timeout=1h")

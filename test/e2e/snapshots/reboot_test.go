@@ -3,6 +3,7 @@ package snapshots
 import (
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -92,6 +93,32 @@ func TestTheFilesOfASnapshotWithMemoryCanBeRescued(t *testing.T) {
 	b.Suspend()
 	b.Resume()
 	assert.Equal(t, "kept\ndata", b.Sh(state))
+}
+
+func TestTheFilesOfASnapshotOutlastItsVolume(t *testing.T) {
+	mount := func(name string) client.Mount {
+		Must(Shared.CreateVolume(ctx, client.VolumeRequest{Name: name, SizeMiB: 16}))(t)
+		t.Cleanup(func() { _ = Shared.DeleteVolume(ctx, name) })
+		Must(Shared.WriteVolumeFile(ctx, name, "/name", strings.NewReader(name+"\n")))(t)
+		return client.Mount{Name: name, Path: "/mnt/" + name}
+	}
+	deleted, inherited, added := mount("deleted"), mount("inherited"), mount("added")
+	b := Shared.NewBox(t, client.CreateRequest{Volumes: []client.Mount{deleted, inherited}})
+	b.Sh("echo own > name")
+	whole, disk := b.TakeSnapshot(), b.DiskSnapshot()
+	require.NoError(t, Shared.Delete(ctx, b.ID))
+	require.NoError(t, Shared.DeleteVolume(ctx, "deleted"))
+
+	refusal := Refused(t, "conflict", ErrorOf(Shared.Create(ctx, client.CreateRequest{Template: whole.ID})))
+	assert.Contains(t, refusal, "--disk-only")
+	const names = "echo $(cat name /mnt/*/name)"
+	assert.Equal(t, "own inherited", Shared.NewBox(t, client.CreateRequest{Template: disk.ID}).Sh(names))
+	request := client.CreateRequest{Template: whole.ID, Memory: new(false), Volumes: []client.Mount{added}}
+	rescued := Shared.NewBox(t, request)
+	assert.Equal(t, "own added inherited", rescued.Sh(names))
+	rescued.Suspend()
+	rescued.Resume()
+	assert.Equal(t, "own added inherited", rescued.Sh(names))
 }
 
 func TestATemplatesServersStartAgainAfterABoot(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hearth-sandbox/hearth/apitype"
 	"github.com/hearth-sandbox/hearth/internal/lib/fault"
+	"github.com/hearth-sandbox/hearth/internal/lifecycle"
 	"github.com/hearth-sandbox/hearth/internal/model"
 )
 
@@ -95,8 +96,9 @@ func bestTarget(ctx context.Context, tx querier, id string, needs model.Needs) (
 
 func (t *moveTarget) refusal(sb *model.Sandbox, needs model.Needs) error {
 	switch {
-	case sb.IsPinned():
-		return fault.New(apitype.CodeNoCapacity, "it keeps running here, beside the other services of its project")
+	case sb.IsPinned() && sb.State != lifecycle.Suspended:
+		return fault.New(apitype.CodeNoCapacity,
+			"it keeps running beside the other services of its project, and all move when their host is shut down")
 	case t == nil:
 		return staysFor("no other host is open and runs %s", sb.Runtime)
 	case !t.HasVolumes:

@@ -11,7 +11,7 @@ type Member struct {
 	Service string `json:"service"`
 	// Default is its x-default, by which a framework knows the service that its agent works in.
 	Default bool `json:"default,omitempty"`
-	// Pinned is set if the project has other services. All run on one host, and stay there.
+	// Pinned is set if the project has other services. All run on one host.
 	Pinned bool `json:"pinned,omitempty"`
 	// Host is where a pinned sandbox must be created. It is empty for the first, which may go anywhere.
 	Host string `json:"host,omitempty"`

@@ -31,6 +31,9 @@ BEGIN
         outcome := 'denied';
         RETURN;
     END IF;
+    IF s.options @> '{"member": {"pinned": true}}' THEN
+        s.host := project_host(s.options #>> '{member,project}', s.host);
+    END IF;
     placed := place(s, boot, avoid_host);
     outcome := placed.outcome;
     detail := placed.detail;

@@ -106,7 +106,7 @@ func (s *Service) move(ctx context.Context, c Caller, row *model.Sandbox) error 
 		needs = model.Needs{}
 	}
 	how := hostrpc.Suspension{Reason: lifecycle.Drain, DiskOnly: retired}
-	if row.State == lifecycle.Paused {
+	if row.State == lifecycle.Paused && !row.IsPinned() { // a service could not rejoin its peers on a closed host
 		return s.suspend(ctx, c, row.ID, how)
 	}
 	if err := s.store.BeginMove(ctx, row, needs); err != nil {

@@ -157,8 +157,9 @@ func (s *Service) inheritedMounts(ctx context.Context, c Caller, setup model.Set
 		case !fault.Is(err, apitype.CodeNotFound):
 			return nil, err
 		case !setup.DiskOnly:
-			return nil, fault.New(apitype.CodeConflict, "the snapshot has the volume %q mounted, which has been deleted; "+
-				"set memory to false, or pass --disk-only, to boot from its disk without that volume", m.Name)
+			return nil, fault.New(apitype.CodeConflict,
+				"the snapshot has the volume %q mounted, which has been deleted; "+
+					"set memory to false, or pass --disk-only, to boot from its disk without that volume", m.Name)
 		}
 	}
 	return kept, nil

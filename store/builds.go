@@ -12,14 +12,17 @@ import (
 
 // TemplateBuilds lists a page of the builds and pulls in scope, newest first. status may be empty.
 func (s *Store) TemplateBuilds(
-	ctx context.Context, scope, status string, before int64, limit int,
+	ctx context.Context, scope model.Scope, status string, before int64, limit int,
 ) ([]model.StartPoint, error) {
 	return query(ctx, s.db, scanStartPoint, `
 		SELECT `+startPointColumns+` FROM builds b
 		WHERE kind = 'template' AND released_at IS NULL AND seq < @before AND within(tenant, @scope)
-			AND @status IN ('', status)
+			AND @status IN ('', status) AND `+ownedOrCommon+`
 		ORDER BY seq DESC LIMIT @limit`,
-		args{"before": cmp.Or(before, math.MaxInt64), "scope": scope, "status": status, "limit": limit})
+		args{
+			"before": cmp.Or(before, math.MaxInt64), "scope": scope.Tenant, "owner": scope.Owner, "status": status,
+			"limit": limit,
+		})
 }
 
 // StartBuild reports false unless the build was waiting.

@@ -18,6 +18,8 @@ const (
 	isIdleImage = `starts_with(b.names[1], '` + model.ImagePrefix + `') AND b.status = 'ready'
 		AND NOT EXISTS (SELECT FROM tags WHERE build = b.id AND NOT (` + isImageTag + ` AND ` + hasNoPool + `))
 		AND NOT EXISTS (SELECT FROM sandboxes s WHERE s.build = b.id AND s.deleted_at IS NULL)`
+	// ownedOrCommon holds for a build b that a scope with that @owner may see.
+	ownedOrCommon = `(@owner = '' OR b.owner IN ('', @owner))`
 
 	// imageIdle is how long an image with no pool is kept after the last create from it.
 	imageIdle = 7 * 24 * time.Hour
@@ -42,10 +44,11 @@ func (s *Store) Image(ctx context.Context, tenant, name string) (*Image, error) 
 }
 
 // Images lists a page of a tenant's pulled images, by name.
-func (s *Store) Images(ctx context.Context, tenant, after string, limit int) ([]Image, error) {
+func (s *Store) Images(ctx context.Context, scope model.Scope, after string, limit int) ([]Image, error) {
 	return query(ctx, s.db, pgx.RowToStructByPos[Image], selectImages+`
-		WHERE t.tenant = @tenant AND `+isImageTag+` AND t.name > @after ORDER BY t.name LIMIT @limit`,
-		args{"tenant": tenant, "after": after, "limit": limit})
+		WHERE t.tenant = @tenant AND `+isImageTag+` AND t.name > @after AND `+ownedOrCommon+`
+		ORDER BY t.name LIMIT @limit`,
+		args{"tenant": scope.Tenant, "owner": scope.Owner, "after": after, "limit": limit})
 }
 
 // AddPull records b unless the same image is being pulled on a live host, and returns the id of that pull or of b.

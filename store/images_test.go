@@ -93,7 +93,7 @@ func TestOnlyIdleImagesAreForgotten(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"idle"}, refetchable)
 	require.NoError(t, c.Store.ForgetImages(ctx, hosttest.Host, all))
-	images, err := c.Store.Images(ctx, "", "", 10)
+	images, err := c.Store.Images(ctx, model.Scope{}, "", 10)
 	require.NoError(t, err)
 	assert.Len(t, images, 3)
 	templates, err := c.Store.Tags(ctx, "", "")

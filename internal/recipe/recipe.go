@@ -20,6 +20,8 @@ type Recipe struct {
 	Dockerfile *Dockerfile `json:"dockerfile,omitempty"`
 	// UseEntrypoint takes the start and ready commands from the image, unless the build has its own.
 	UseEntrypoint bool `json:"use_entrypoint,omitempty"`
+	// CacheScope, if set, keeps the cached steps and the cache mounts apart from the tenant's others.
+	CacheScope string `json:"cache_scope,omitempty"`
 
 	// Steps are run if there is no Dockerfile. E2B's SDKs send them.
 	Steps []Step `json:"steps"`

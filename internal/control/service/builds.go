@@ -136,12 +136,11 @@ func (s *Service) preferTemplate(ctx context.Context, c Caller, p Plan, building
 	if !p.PreferTemplate || p.Image == "" || p.From != "" || slices.Contains(building, withTag(p.Image)) {
 		return p, nil
 	}
-	_, err := s.resolveTemplate(ctx, c, p.Image)
-	if fault.Is(err, apitype.CodeTemplateNotFound) {
-		return p, nil
+	template, err := s.templateBehind(ctx, c, p.Image)
+	if template != nil {
+		p.From = p.Image
+		p.Image = ""
 	}
-	p.From = p.Image
-	p.Image = ""
 	return p, err
 }
 
@@ -166,7 +165,7 @@ func (s *Service) buildRow(ctx context.Context, c Caller, id string) (*model.Sta
 	if err != nil {
 		return nil, err
 	}
-	if b == nil || b.Kind != model.KindTemplate || !model.Within(b.Tenant, c.Tenant) {
+	if b == nil || b.Kind != model.KindTemplate || !model.Within(b.Tenant, c.Tenant) || !c.sees(b) {
 		return nil, missing
 	}
 	return b, nil
@@ -202,7 +201,7 @@ func (s *Service) Builds(ctx context.Context, c Caller, status string, page Page
 	if err != nil {
 		return nil, err
 	}
-	rows, err := s.store.TemplateBuilds(ctx, c.Tenant, status, before, limit+1)
+	rows, err := s.store.TemplateBuilds(ctx, c.scope(), status, before, limit+1)
 	if err != nil {
 		return nil, err
 	}

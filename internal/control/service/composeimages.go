@@ -50,11 +50,8 @@ func (f *imageSearch) baseOf(
 	if service.Build != nil {
 		return f.built(ctx, service.Build.Request, service.Build.Context, size)
 	}
-	template, err := f.resolveTemplate(ctx, f.caller, service.Image)
-	if err == nil && template.Kind != model.KindTemplate {
-		return nil, invalid("%q is a snapshot, and a service starts from an image or a template", service.Image)
-	}
-	if !fault.Is(err, apitype.CodeTemplateNotFound) {
+	template, err := f.templateBehind(ctx, f.caller, service.Image)
+	if template != nil || err != nil {
 		return template, err
 	}
 	name, err := parseImage(service.Image)
@@ -102,6 +99,7 @@ func (f *imageSearch) built(
 		return nil, nil
 	}
 	plan.Dockerfile.Context = files.Upload
+	plan.CacheScope = f.caller.scope().Owner
 	order, _, err := f.orderFor(ctx, f.caller, plan)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ type createRecord struct {
 	ended            time.Time
 	took             time.Duration
 	tenant, template string
-	image            string
+	image, owner     string
 	spec             model.Spec
 	warm             bool
 	failure          *fault.Error
@@ -24,6 +24,7 @@ type createRecord struct {
 func newCreateRecord(want *model.Sandbox, began time.Time, created *Sandbox, err error) createRecord {
 	record := createRecord{ended: time.Now(), tenant: want.Tenant, template: want.Template, spec: want.Spec}
 	record.image = want.Options.Image
+	record.owner = want.Options.Owner
 	record.took = record.ended.Sub(began)
 	if err != nil {
 		record.failure = fault.From(err)
@@ -55,8 +56,8 @@ func (l *createLog) add(record createRecord) {
 	l.oldest = (l.oldest + 1) % keptCreates
 }
 
-// read returns the records of a subtree, oldest first. It also returns since, moved up to where the log begins.
-func (l *createLog) read(scope string, since time.Time) (found []createRecord, _ time.Time) {
+// read returns the records in a scope, oldest first. It also returns since, moved up to where the log begins.
+func (l *createLog) read(scope model.Scope, since time.Time) (found []createRecord, _ time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.since.After(since) {
@@ -64,7 +65,7 @@ func (l *createLog) read(scope string, since time.Time) (found []createRecord, _
 	}
 	for i := range l.records {
 		record := &l.records[(l.oldest+i)%len(l.records)]
-		if !record.ended.Before(since) && model.Within(record.tenant, scope) {
+		if !record.ended.Before(since) && scope.Covers(record.tenant, record.owner) {
 			found = append(found, *record)
 		}
 	}

@@ -41,6 +41,8 @@ func (n imageName) repository() (string, error) {
 	return ref.Context().Name(), nil
 }
 
+func (n imageName) isBuilt() bool { return strings.HasPrefix(string(n), builtImages+"@") }
+
 func (n imageName) isPinned() bool { return strings.Contains(string(n), "@") }
 
 // PullImage has an image looked up and stored, or returns the pull that is already doing so.
@@ -89,7 +91,7 @@ func (s *Service) Images(ctx context.Context, c Caller, page Page) (*apitype.Ima
 	if err := checkText("cursor", page.Cursor, 2*maxReferenceBytes); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.Images(ctx, c.Tenant, imageName(page.Cursor).tag(), limit+1)
+	rows, err := s.store.Images(ctx, c.scope(), imageName(page.Cursor).tag(), limit+1)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func (s *Service) Overview(ctx context.Context, c Caller) (*apitype.Overview, er
 	if err != nil {
 		return nil, err
 	}
-	records, since := s.creates.read(c.Tenant, since)
+	records, since := s.creates.read(c.scope(), since)
 	demand, err := s.sumDemand(ctx, c, pools, records)
 	if err != nil {
 		return nil, err

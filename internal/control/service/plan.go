@@ -110,18 +110,16 @@ func (s *Service) templatesIn(ctx context.Context, c Caller, f *recipe.File, bui
 			if len(seen) > maxNamedSources {
 				return nil, invalid("the Dockerfile names more than %d images and templates", maxNamedSources)
 			}
-			b, err := s.resolveTemplate(ctx, c, source.Name)
-			if fault.Is(err, apitype.CodeTemplateNotFound) {
-				continue
+			b, err := s.templateBehind(ctx, c, source.Name)
+			if fault.Is(err, apitype.CodeInvalid) {
+				return nil, invalid("Dockerfile line %d: %s", source.Line, fault.From(err).Message)
 			}
 			if err != nil {
 				return nil, err
 			}
-			if b.Kind != model.KindTemplate {
-				return nil, invalid("Dockerfile line %d: %q is a snapshot, and a build starts from a template",
-					source.Line, source.Name)
+			if b != nil {
+				templates[source.Name] = b.ID
 			}
-			templates[source.Name] = b.ID
 		}
 	}
 	return templates, nil

@@ -34,9 +34,9 @@ type pulledImage struct {
 	triedAt atomic.Int64
 }
 
-// knownImage returns nil for an image that the tenant has not pulled.
+// knownImage returns nil for an image that the tenant has not pulled, or that is not the caller's to use.
 func (s *Service) knownImage(ctx context.Context, c Caller, image imageName) (*pulledImage, error) {
-	return s.images.Get(scopedName{c.Tenant, image.tag()}, func() (*pulledImage, error) {
+	known, err := s.images.Get(scopedName{c.Tenant, image.tag()}, func() (*pulledImage, error) {
 		tag, err := s.store.Image(ctx, c.Tenant, image.tag())
 		if tag == nil {
 			return nil, err
@@ -45,6 +45,10 @@ func (s *Service) knownImage(ctx context.Context, c Caller, image imageName) (*p
 		found.triedAt.Store(tag.UpdatedAt.UnixNano())
 		return found, nil
 	})
+	if known == nil || !c.sees(known.build) {
+		return nil, err
+	}
+	return known, nil
 }
 
 // lookupFailure is for the reply to a create that has succeeded, and so is nil if the image cannot be read.
@@ -86,6 +90,9 @@ const (
 func (s *Service) startPull(
 	ctx context.Context, c Caller, image imageName, policy pullPolicy,
 ) (*model.StartPoint, error) {
+	if image.isBuilt() {
+		return nil, fault.New(apitype.CodePullFailed, "no registry has %s; its Compose project builds it", image)
+	}
 	order := hostrpc.BuildOrder{Recipe: recipe.Recipe{Image: string(image)}}
 	return s.startImage(ctx, c, image, policy, s.cfg.BaseShape, order)
 }
@@ -98,10 +105,14 @@ func (s *Service) startImage(
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.store.AddPull(ctx, c.actor(), &model.StartPoint{
+	pull := &model.StartPoint{
 		ID: ident.New(), Tenant: c.Tenant, Kind: model.KindTemplate, Status: model.Waiting,
 		Names: []string{image.tag()}, Host: host.ID, Shape: shape,
-	}, bool(policy))
+	}
+	if image.isBuilt() { // it has the caller's files
+		pull.Owner = c.Owner
+	}
+	id, err := s.store.AddPull(ctx, c.actor(), pull, bool(policy))
 	if err != nil {
 		return nil, err
 	}

@@ -67,9 +67,30 @@ func (s *Service) resolveTemplate(ctx context.Context, c Caller, ref string) (*m
 	return b, err
 }
 
+// templateBehind returns the template that wins over an image of that name, or nil.
+// Another owner's snapshot does not count, or anyone could keep the whole tenant from an image.
+func (s *Service) templateBehind(ctx context.Context, c Caller, image string) (*model.StartPoint, error) {
+	b, err := s.resolveTemplate(ctx, c, image)
+	switch {
+	case fault.Is(err, apitype.CodeTemplateNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case b.Kind == model.KindTemplate:
+		return b, nil
+	case b.Owner != "" && b.Owner != c.Owner:
+		return nil, nil
+	}
+	return nil, invalid("%q is a snapshot, and this needs a template or an image", image)
+}
+
 // sees has the conditions that differ between the callers of one tenant, or over time, and so cannot be cached.
 func (c Caller) sees(b *model.StartPoint) bool {
-	return b.Kind != model.KindSnapshot || c.scope().Covers(b.Tenant, b.Owner) && !b.HasExpired()
+	if b.Kind == model.KindSnapshot {
+		return c.scope().Covers(b.Tenant, b.Owner) && !b.HasExpired()
+	}
+	// Of the rest, only a Compose project's images have an owner.
+	return c.Role != Member || b.Owner == "" || b.Owner == c.Owner
 }
 
 func (s *Service) lookUpTemplate(ctx context.Context, c Caller, ref string) (*model.StartPoint, error) {

@@ -29,9 +29,11 @@ func readStep(path string) (step cachedStep, _ error) {
 	return step, json.Unmarshal(text, &step)
 }
 
+func (j *job) stepPath(key string) string { return j.path(j.Owner, stepKind, j.CacheScope+key) }
+
 // lookUp returns the stack that was cached under key, if all its layers are still there.
 func (j *job) lookUp(key string) (layers.Stack, bool) {
-	path := j.path(j.Owner, stepKind, key)
+	path := j.stepPath(key)
 	step, err := readStep(path)
 	if err != nil || !j.Layers.Has(step.Stack) {
 		return nil, false
@@ -46,7 +48,7 @@ func (j *job) remember(key string, before, after layers.Stack) error {
 	if err != nil {
 		return err
 	}
-	path := j.path(j.Owner, stepKind, key)
+	path := j.stepPath(key)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -58,7 +60,7 @@ func (j *job) remember(key string, before, after layers.Stack) error {
 }
 
 // forget drops what was cached under key.
-func (j *job) forget(key string) { _ = os.Remove(j.path(j.Owner, stepKind, key)) }
+func (j *job) forget(key string) { _ = os.Remove(j.stepPath(key)) }
 
 // Kept returns the layers that cached steps keep.
 func (b *Builder) Kept() map[string]bool {

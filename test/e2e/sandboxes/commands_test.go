@@ -159,7 +159,8 @@ func peakGrowth(t *testing.T) func() int {
 }
 
 func TestLargeBinaryOutputPassesIntactToASlowReader(t *testing.T) {
-	b, size, growth := NewBox(t), Scaled(100_000_000, 12_000_000), peakGrowth(t)
+	size := Scaled(100_000_000, 20_000_000) // more than the agent keeps
+	b, growth := NewBox(t), peakGrowth(t)
 	want := b.Sh(fmt.Sprintf("head -c %d /dev/urandom | tee /tmp/random | sha256sum", size))
 	s := b.Start(client.CommandRequest{Shell: "cat /tmp/random; touch /tmp/done"})
 	time.Sleep(2 * time.Second) // more than enough to overflow every buffer, were the writer not held back

@@ -110,7 +110,7 @@ func (s *Service) planCreate(
 	}
 	want.Options.SoftTimeout = true
 	claim := claimFor(c, want, req.TimeoutSeconds, seconds(defaultTimeout))
-	claim.Boot = boot || len(inherited) < len(b.Setup.Volumes) // a warm sandbox would have them all
+	claim.Boot = boot
 	return createPlan{claim, entrypoint}, nil
 }
 
